@@ -1,6 +1,6 @@
 //! The containers that Redis packs small collections into: listpacks, ziplists and intsets.
 //!
-//! They are only ever read from front to back, into values of our own.
+//! They are read from front to back, into values of our own. Only streams are written as listpacks.
 
 use crate::error::{Fault, Result, ensure};
 use crate::format::Blob;

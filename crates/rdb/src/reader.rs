@@ -95,10 +95,6 @@ impl<R: Read> Reader<R> {
         Ok(Self { source, version, limit, rest, offset, checksum, is_done: false, db: 0, deadline, history })
     }
 
-    pub fn version(&self) -> Version {
-        self.version
-    }
-
     /// How much of the file has been framed.
     pub fn offset(&self) -> u64 {
         self.offset

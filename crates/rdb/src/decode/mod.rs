@@ -17,8 +17,6 @@ use crate::error::{Fault, Result, ensure};
 use crate::format::{Blob, Container, Encoding, module_fault};
 use crate::input::{Budget, Input};
 
-/// About what an element costs in memory besides its bytes.
-const ELEMENT_OVERHEAD: usize = 16;
 /// The latest time, in the year 4199, that Redis accepts for a field. Valkey accepts later ones.
 const LATEST_FIELD_DEADLINE: i64 = (1 << 46) - 1;
 const QUICKLIST_SINGLE: u64 = 1;
@@ -71,15 +69,18 @@ impl Decoder {
 
     fn list(&self, input: &mut Input, container: Container, budget: &Budget) -> Result<Option<Record<'static>>> {
         let mut list = list::Builder::new(self.list);
-        each_item(input, container, budget, |item| charge(budget, item.len()).map(|()| list.push(item)))?;
+        each_item(input, container, budget, |item| {
+            list.push(item);
+            budget.allows(list.heap_bytes())
+        })?;
         Ok(list.finish().map(|payload| Record::new(Kind::List, payload)))
     }
 
     fn set(&self, input: &mut Input, container: Container, budget: &Budget) -> Result<Option<Record<'static>>> {
         let mut set = Draft::new(Kind::Set, self.seed);
         each_item(input, container, budget, |member| {
-            charge(budget, member.len())?;
-            ensure(Set::insert(&mut set, member, self.set), "a set holds a member twice")
+            ensure(Set::insert(&mut set, member, self.set), "a set holds a member twice")?;
+            budget.allows(set.heap_bytes())
         })?;
         Ok(set.finish())
     }
@@ -87,10 +88,10 @@ impl Decoder {
     fn hash(&self, input: &mut Input, encoding: Encoding, budget: &Budget) -> Result<Option<Record<'static>>> {
         let mut hash = Draft::new(Kind::Hash, self.seed);
         each_field(input, encoding, budget, |key, value, time| {
-            charge(budget, key.len() + value.len())?;
             let deadline =
                 time.map_or(Deadline::NEVER, |time| Deadline::at(UnixMillis(time.min(LATEST_FIELD_DEADLINE))));
-            ensure(Hash::insert(&mut hash, Element { key, value, deadline }, self.hash), "a hash holds a field twice")
+            ensure(Hash::insert(&mut hash, Element { key, value, deadline }, self.hash), "a hash holds a field twice")?;
+            budget.allows(hash.heap_bytes())
         })?;
         Ok(hash.finish())
     }
@@ -98,10 +99,10 @@ impl Decoder {
     fn sorted_set(&self, input: &mut Input, encoding: Encoding, budget: &Budget) -> Result<Option<Record<'static>>> {
         let mut set = Draft::new(Kind::SortedSet, self.seed);
         let mut add = |member: &[u8], score| {
-            charge(budget, member.len() + ELEMENT_OVERHEAD)?;
             let score = Score::new(score).ok_or(Fault::Damaged("a score is not a number"))?;
             let previous = SortedSet::insert(&mut set, member, score, self.sorted_set);
-            ensure(previous.is_none(), "a sorted set holds a member twice")
+            ensure(previous.is_none(), "a sorted set holds a member twice")?;
+            budget.allows(set.heap_bytes())
         };
         match encoding {
             Encoding::SortedSetBlob(blob) => {
@@ -114,11 +115,6 @@ impl Decoder {
         }?;
         Ok(set.finish())
     }
-}
-
-#[inline]
-fn charge(budget: &Budget, element_len: usize) -> Result<()> {
-    budget.spend(element_len + ELEMENT_OVERHEAD)
 }
 
 /// Visits the first element of each tuple in a blob. `visit` reads the rest of the tuple.

@@ -2,18 +2,15 @@
 
 use std::borrow::Cow;
 
-use store::types::stream::{Delivery, Group, Limits, Log, Stream, StreamId};
+use store::types::stream::{Consumer, Delivery, Group, Limits, Log, Pending, Stream, StreamId};
 use store::{Kind, Payload, Record, UnixMillis};
 
-use super::charge;
 use crate::blob::{Element, Elements};
 use crate::error::{Fault, Result, ensure};
 use crate::format::{Blob, NEVER_ACTIVE, UNKNOWN_ENTRIES_READ, entry_flag};
 use crate::input::{Budget, Input};
 use crate::skip;
 
-/// About what a group, a consumer or a pending entry costs in memory.
-const BOOKKEEPING_BYTES: usize = 128;
 /// Gets the entries that XNACK left with no consumer. Redis shows the same name for them.
 const NOBODY: &[u8] = b"";
 
@@ -25,13 +22,14 @@ pub(super) fn read(input: &mut Input, revision: u8, limits: Limits, budget: &Bud
         node(raw_id(&mut Input(&base))?, &input.string(budget)?, &mut stream.log, limits, budget)
     })?;
     counters(input, revision, &mut stream.log)?;
+    budget.spend(stream.log.heap_bytes())?;
     input.repeat(|input| {
         let (name, last_delivered) = (input.string(budget)?, id(input)?);
         let entries_read = match revision {
             1 => stream.log.added_through(last_delivered),
             _ => Some(input.length()?).filter(|&count| count != UNKNOWN_ENTRIES_READ),
         };
-        budget.spend(name.len() + BOOKKEEPING_BYTES)?;
+        budget.spend(name.len() + size_of::<Group>())?;
         ensure(stream.create_group(&name, last_delivered, entries_read), "a stream holds a group twice")?;
         stream.edit_group(&name, |group, _| consumers(input, revision, group, budget)).transpose()
     })?;
@@ -107,8 +105,8 @@ fn node(base: StreamId, listpack: &[u8], log: &mut Log, limits: Limits, budget: 
             false => (&*texts[2 * index], &*texts[2 * index + 1]),
         };
         let fields = (0..if shares_names { texts.len() } else { texts.len() / 2 }).map(field);
-        fields.clone().try_for_each(|(name, value)| charge(budget, name.len() + value.len()))?;
         ensure(log.append(id, fields, limits).is_ok(), "a stream's IDs are out of order")?;
+        budget.allows(log.heap_bytes())?;
     }
     Ok(())
 }
@@ -117,7 +115,7 @@ fn node(base: StreamId, listpack: &[u8], log: &mut Log, limits: Limits, budget: 
 fn consumers(input: &mut Input, revision: u8, group: &mut Group, budget: &Budget) -> Result<()> {
     let mut pending: Vec<(StreamId, Delivery, Option<usize>)> = Vec::new();
     input.repeat(|input| {
-        budget.spend(BOOKKEEPING_BYTES)?;
+        budget.spend(Pending::BYTES)?;
         pending.push((raw_id(input)?, Delivery { time: time(input.millis()?), count: input.length()? }, None));
         Ok(())
     })?;
@@ -128,7 +126,7 @@ fn consumers(input: &mut Input, revision: u8, group: &mut Group, budget: &Budget
     input.repeat(|input| {
         let (name, seen) = (input.string(budget)?, input.millis()?);
         let active = Some(if revision >= 3 { input.millis()? } else { seen }).filter(|&time| time != NEVER_ACTIVE);
-        budget.spend(name.len() + BOOKKEEPING_BYTES)?;
+        budget.spend(name.len() + size_of::<Consumer>())?;
         ensure(group.create_consumer(&name, time(seen), active.map(time)), "a group holds a consumer twice")?;
         names.push(name);
         input.repeat(|input| {

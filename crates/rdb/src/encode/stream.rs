@@ -39,7 +39,7 @@ pub(super) fn piece(stream: &Stream, place: Place, until: usize, out: &mut Vec<u
         }
         Place::Group(rank, within) => (rank, within),
     };
-    stream.groups().enumerate().skip(first_group).find_map(|(rank, group)| {
+    (first_group..).zip(stream.groups_from(first_group)).find_map(|(rank, group)| {
         let stop = group_piece(group, std::mem::take(&mut within), until, out)?;
         Some(Place::Group(rank, stop))
     })
@@ -116,7 +116,7 @@ fn group_piece(group: &Group, mut at: GroupPlace, until: usize, out: &mut Vec<u8
 }
 
 fn consumers_piece(group: &Group, mut at: GroupPlace, until: usize, out: &mut Vec<u8>) -> Option<GroupPlace> {
-    for consumer in group.consumers().skip(at.list - 1) {
+    for consumer in group.consumers_from(at.list - 1) {
         if at.next.is_none() {
             if out.len() >= until {
                 return Some(at);

@@ -66,7 +66,7 @@ fn check(slot: &Slot, model: &Model, index: usize, reach: usize) {
     let list = List::view(slot.value());
     assert_eq!((list.len(), slot.is_empty()), (model.len(), model.is_empty()));
     let expected = |text| Element::new(Vec::as_slice(text));
-    assert_eq!(list.get(index).map(Element::to_text).as_deref(), model.get(index).map(Vec::as_slice));
+    assert_eq!(list.get(index).map(|it| it.with_text(<[u8]>::to_vec)).as_deref(), model.get(index).map(Vec::as_slice));
     assert!(list.iter_from(index, End::Back).take(reach).eq(model.range(index..).map(expected).take(reach)));
     assert!(list.iter_from(index, End::Front).take(reach).eq(model.range(..index).rev().map(expected).take(reach)));
 }

@@ -88,3 +88,19 @@ fn clients_get_loading_and_a_stop_meanwhile_saves_nothing() {
         }
     }
 }
+
+#[test]
+fn one_compact_value_of_much_of_maxmemory_loads_again() {
+    let name = "n".repeat(100);
+    for (write, times, length) in [
+        (format!("RPUSH key{}", " 7".repeat(10_000)), 150, "LLEN key"),
+        (format!("XADD key *{}", format!(" {name} 1").repeat(10)), 20_000, "XLEN key"),
+    ] {
+        let mut server = start("--shards 1 --maxmemory 16mb");
+        let mut client = server.client();
+        assert!(!client.pipeline(vec![words(write); times]).iter().any(Value::is_error));
+        let before = client.run(length);
+        save(&server);
+        assert_eq!(restart(&mut server).run(length), before);
+    }
+}

@@ -1,7 +1,5 @@
 //! An element of a list. One that spells an integer is stored as that integer, in as few bytes as it needs.
 
-use std::borrow::Cow;
-
 use crate::types::sequence::run::Item;
 use crate::types::string::canonical_integer;
 
@@ -23,13 +21,6 @@ impl<'a> Element<'a> {
         match self {
             Self::Bytes(bytes) => read(bytes),
             Self::Integer(integer) => read(itoa::Buffer::new().format(integer).as_bytes()),
-        }
-    }
-
-    pub fn to_text(self) -> Cow<'a, [u8]> {
-        match self {
-            Self::Bytes(bytes) => bytes.into(),
-            Self::Integer(_) => self.with_text(<[u8]>::to_vec).into(),
         }
     }
 

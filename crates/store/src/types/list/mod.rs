@@ -11,7 +11,7 @@ use super::Type;
 pub use super::sequence::End;
 use super::sequence::chunks::{Chunks, Position};
 use super::sequence::run::{self, Cursor, Item, Run, RunMut};
-use crate::{Kind, MAX_PACKED, Payload, Slot, Value};
+use crate::{Kind, MAX_PACKED, Object, Payload, Slot, Value};
 
 const COUNT_LEN: usize = 2;
 
@@ -297,6 +297,10 @@ impl Builder {
 
     pub fn push(&mut self, element: &[u8]) {
         Element::new(element).encode(|item| self.list.push(End::Back, item, self.limits));
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.list.heap_bytes()
     }
 
     /// `None` if nothing was pushed.

@@ -197,6 +197,15 @@ impl<T: Part> Chunks<T> {
         found.filter(|&at| compare(&self[at]).is_eq()).ok_or(found)
     }
 
+    /// The item that has `rank` others before it. This steps over whole chunks.
+    pub fn at_rank(&self, mut rank: usize) -> Option<Position> {
+        self.chunks.iter().enumerate().find_map(|(number, chunk)| {
+            let found = (rank < chunk.len()).then(|| Position::new(number, rank));
+            rank = rank.saturating_sub(chunk.len());
+            found
+        })
+    }
+
     /// The items from `start` on.
     pub fn walk(&self, start: Option<Position>) -> impl Iterator<Item = &T> + Clone {
         std::iter::successors(start, |&at| self.neighbour(at, End::Back)).map(|at| &self[at])

@@ -15,6 +15,11 @@ pub struct Pending {
     pub delivery: Delivery,
 }
 
+impl Pending {
+    /// What one takes in its group's list and its consumer's.
+    pub const BYTES: usize = size_of::<Self>() + size_of::<StreamId>();
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Delivery {
     /// The time of the latest.
@@ -120,7 +125,11 @@ impl Group {
 
     /// In order of name.
     pub fn consumers(&self) -> impl Iterator<Item = &Consumer> + Clone {
-        self.consumers.iter()
+        self.consumers_from(0)
+    }
+
+    pub fn consumers_from(&self, rank: usize) -> impl Iterator<Item = &Consumer> + Clone {
+        self.consumers.walk(self.consumers.at_rank(rank))
     }
 
     pub fn consumer(&self, name: &[u8]) -> Option<&Consumer> {

@@ -53,6 +53,11 @@ pub struct Log {
 
 impl Log {
     #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        self.nodes.heap_bytes()
+    }
+
+    #[inline]
     pub fn len(&self) -> usize {
         self.len
     }

@@ -58,7 +58,11 @@ impl Stream {
 
     /// In order of name.
     pub fn groups(&self) -> impl Iterator<Item = &Group> {
-        self.groups.iter()
+        self.groups_from(0)
+    }
+
+    pub fn groups_from(&self, rank: usize) -> impl Iterator<Item = &Group> {
+        self.groups.walk(self.groups.at_rank(rank))
     }
 
     #[inline]
@@ -93,7 +97,7 @@ impl Stream {
 impl Object for Stream {
     #[inline]
     fn heap_bytes(&self) -> usize {
-        allocation_size(size_of::<Self>()) + self.log.nodes.heap_bytes() + self.groups.heap_bytes()
+        allocation_size(size_of::<Self>()) + self.log.heap_bytes() + self.groups.heap_bytes()
     }
 
     fn encoding(&self) -> &'static str {
