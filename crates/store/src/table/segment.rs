@@ -104,6 +104,8 @@ pub(crate) struct Segment {
     /// It holds the places that share their first `depth` bits with `start`.
     pub start: u32,
     pub len: u16,
+    /// How many of its entries have a deadline.
+    pub volatile: u16,
     pub depth: u8,
 }
 
@@ -153,14 +155,14 @@ impl Segment {
     }
 
     pub fn new(start: u32, depth: u8) -> Self {
-        let mut segment = Self { page: Page::new(PageSize::Segment), bounds: None, start, len: 0, depth };
+        let mut segment = Self { page: Page::new(PageSize::Segment), bounds: None, start, len: 0, volatile: 0, depth };
         segment.clear();
         segment
     }
 
     pub fn clear(&mut self) {
         self.page.fill(0);
-        (self.bounds, self.len) = (None, 0);
+        (self.bounds, self.len, self.volatile) = (None, 0, 0);
     }
 
     /// The number of places that it covers.
@@ -222,6 +224,7 @@ impl Segment {
     pub fn remove(&mut self, cell: Cell, hash: impl FnOnce() -> KeyHash) {
         self.len -= 1;
         let (index, slot) = (usize::from(cell.bucket), usize::from(cell.slot));
+        self.volatile -= u16::from(self.is_volatile(cell));
         let buckets = self.buckets_mut();
         let was_displaced = buckets[index].displaced().0 & 1 << slot != 0;
         buckets[index].tags[slot] = 0;
@@ -231,6 +234,11 @@ impl Segment {
                 buckets[passed].count_overflow(-1);
             }
         }
+    }
+
+    #[inline]
+    fn is_volatile(&self, cell: Cell) -> bool {
+        self.buckets()[usize::from(cell.bucket)].volatile().0 & 1 << cell.slot != 0
     }
 
     /// The entry in `cell`, if there is one.
@@ -249,6 +257,7 @@ impl Segment {
     #[inline]
     pub fn set_due(&mut self, cell: Cell, due: Deadline) {
         let (index, bit) = (usize::from(cell.bucket), 1 << (VOLATILE_SHIFT + usize::from(cell.slot)));
+        self.volatile = self.volatile + u16::from(due.is_set()) - u16::from(self.is_volatile(cell));
         if due.is_set() {
             self.buckets_mut()[index].state |= bit;
             let bound = &mut self.bounds.get_or_insert_with(|| Box::new([Deadline::NEVER; BUCKETS]))[index];

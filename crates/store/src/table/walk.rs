@@ -90,7 +90,7 @@ impl Table {
     /// so the first ones are a fair sample.
     pub fn some_scheduled(&self) -> impl Iterator<Item = Handle> {
         const MAX_SEGMENTS: usize = 128;
-        let segments = self.segments.iter().filter(|segment| segment.bounds.is_some()).take(MAX_SEGMENTS);
+        let segments = self.segments.iter().filter(|segment| segment.volatile > 0).take(MAX_SEGMENTS);
         let buckets = segments.flat_map(|segment| segment.buckets());
         buckets.flat_map(|bucket| bucket.volatile().map(|slot| bucket.handle(slot)))
     }
@@ -122,7 +122,7 @@ impl Table {
         let first = rng.random_range(0..self.segments.len() * BUCKETS);
         for index in (first / BUCKETS..self.segments.len()).chain(0..first / BUCKETS) {
             let segment = &self.segments[index];
-            if segment.len == 0 || (volatile && segment.bounds.is_none()) {
+            if segment.len == 0 || (volatile && segment.volatile == 0) {
                 continue;
             }
             for bucket_index in (0..BUCKETS).map(|step| (first + step) % BUCKETS) {
