@@ -1,6 +1,7 @@
 //! The server's compiled scripts.
 
 use std::fmt;
+use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -28,9 +29,9 @@ pub struct Digest([u8; 40]);
 
 impl Digest {
     pub fn of(source: &[u8]) -> Self {
-        let bytes = sha1_smol::Sha1::from(source).digest().bytes();
-        let nibble = |index: usize| if index.is_multiple_of(2) { bytes[index / 2] >> 4 } else { bytes[index / 2] & 15 };
-        Self(std::array::from_fn(|index| b"0123456789abcdef"[usize::from(nibble(index))]))
+        let mut text = [0; 40];
+        write!(&mut text[..], "{}", sha1_smol::Sha1::from(source).digest()).expect("a digest has 40 digits");
+        Self(text)
     }
 
     /// Takes any text of the right length: one that is not hexadecimal simply names no script.

@@ -80,7 +80,8 @@ fn push_entries(stack: &mut Stack, input: &mut &[u8], len: usize, push_value: fn
 pub fn write_reply(stack: &mut Stack, reply: &mut Reply, script_protocol: Protocol, size_limit: usize) {
     let (start, value) = (reply.mark(), stack.top());
     let mut writer = Writer { end_limit: reply.len() + size_limit, reply, script_protocol };
-    if writer.value(stack, value, 0).is_err() {
+    // A reply that is cut is replaced by whoever set its ceiling.
+    if writer.value(stack, value, 0).is_err() && !reply.is_cut() {
         reply.rewind(start);
         reply.error("ERR The reply exceeds the memory limit of a script");
     }
@@ -110,7 +111,7 @@ impl Writer<'_> {
             }
             _ => self.reply.null(),
         }
-        if self.reply.len() <= self.end_limit { Ok(()) } else { Err(TooLarge) }
+        if self.reply.len() <= self.end_limit && !self.reply.is_cut() { Ok(()) } else { Err(TooLarge) }
     }
 
     fn table(&mut self, stack: &mut Stack, table: Slot, depth: usize) -> Result<(), TooLarge> {

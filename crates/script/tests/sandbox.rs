@@ -111,7 +111,7 @@ fn nesting_is_bounded() {
         ("return cmsgpack.unpack('\\221\\255\\255\\255\\255')", "Missing bytes"),
         ("return select(2, loadstring('return ' .. string.rep('(', 1e5)))", "recursion depth"),
         ("return select(2, loadstring('return ' .. string.rep('{', 1e5)))", "recursion depth"),
-        ("return select(2, loadstring('return a' .. string.rep('.a', 1e5)))", "recursion depth"),
+        ("return select(2, loadstring('return a' .. string.rep('.a', 5e4)))", "recursion depth"),
         ("return select(2, loadstring(string.rep('do ', 1e5)))", "recursion depth"),
     ] {
         let reply = run(source);

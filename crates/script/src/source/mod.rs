@@ -12,8 +12,11 @@ pub use confinement::{Argument, is_confined};
 use lexer::{Lexer, Token};
 pub use shebang::{Flags, split_shebang};
 
-/// The compiler's memory is outside any script's limit, and is a large multiple of this.
 const MAX_SOURCE_BYTES: usize = 4 << 20;
+/// The compiler's memory is outside any script's limit, and it takes about 100 bytes for each token.
+const MAX_TOKENS: usize = 200_000;
+/// When it optimises, it takes up to 13 KB for each concatenation of constants.
+const MAX_OPTIMISED_CONCATENATIONS: usize = 600;
 
 /// Why a script was not accepted, as the text of an error reply.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,7 +24,7 @@ pub enum Error {
     /// Holds "line: message".
     #[error("ERR Error compiling script (new function): user_script:{0}")]
     Syntax(String),
-    #[error("ERR Script is larger than the limit of {MAX_SOURCE_BYTES} bytes")]
+    #[error("ERR Script is larger than the limit of {MAX_SOURCE_BYTES} bytes or {MAX_TOKENS} tokens")]
     TooLarge,
     #[error("ERR The script cache is full; empty it with SCRIPT FLUSH")]
     CacheFull,
@@ -47,15 +50,35 @@ impl Bytecode {
 }
 
 pub fn compile(source: &[u8]) -> Result<Bytecode, Error> {
-    if source.len() > MAX_SOURCE_BYTES {
-        return Err(Error::TooLarge);
-    }
+    let level = optimisation_level(source)?;
     // Fields of other globals are looked up once, on loading. The prelude replaces `math.log`.
     let compiler = Compiler::new().set_mutable_globals(["KEYS", "ARGV"]).add_disabled_builtin("math.log");
-    match compiler.compile(with_luau_escapes(source)) {
+    match compiler.set_optimization_level(level).compile(with_luau_escapes(source)) {
         Ok(bytecode) => Ok(Bytecode(bytecode.into())),
         Err(mlua::Error::SyntaxError { message, .. }) => Err(Error::Syntax(message)),
         Err(other) => Err(Error::Syntax(other.to_string())),
+    }
+}
+
+/// Keeps the compiler's memory in bounds.
+fn optimisation_level(source: &[u8]) -> Result<u8, Error> {
+    if source.len() > MAX_SOURCE_BYTES {
+        return Err(Error::TooLarge);
+    }
+    let (mut tokens, mut concatenations) = (0, 0);
+    for token in Lexer::new(source) {
+        tokens += 1;
+        concatenations += usize::from(token == Token::Symbol(b".."));
+        // The lexer cannot follow Luau's interpolated strings, so it assumes the worst.
+        if token == Token::Symbol(b"`") {
+            (tokens, concatenations) = (source.len(), source.len());
+            break;
+        }
+    }
+    if tokens > MAX_TOKENS {
+        Err(Error::TooLarge)
+    } else {
+        Ok(u8::from(concatenations <= MAX_OPTIMISED_CONCATENATIONS))
     }
 }
 

@@ -2,6 +2,9 @@
 
 use super::Error;
 
+const LONGEST_LINE: usize = 1024;
+const LONGEST_QUOTE: usize = 128;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Flags {
     pub no_writes: bool,
@@ -14,8 +17,11 @@ pub fn split_shebang(source: &[u8]) -> Result<(Option<Flags>, &[u8]), Error> {
         return Ok((None, source));
     }
     let (line, body) = source.split_at(memchr::memchr(b'\n', source).ok_or(Error::UnendedShebang)?);
+    if line.len() > LONGEST_LINE {
+        return Err(Error::UnendedShebang);
+    }
     let words = resp::words::split(line).map_err(|_| Error::MalformedShebang)?;
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST_QUOTE)]).into_owned();
     let (engine, options) = words.split_first().ok_or(Error::MalformedShebang)?;
     if engine != b"#!lua" {
         return Err(Error::UnknownEngine(text(engine)));
