@@ -158,7 +158,7 @@ fn rewriting_changes_only_what_differs() {
     let changes = [("busy-reply-threshold", "9"), ("save", ""), ("requirepass", "a\nport 1")];
     let settings = change(&started(&[path.to_str().unwrap()]), &changes).unwrap();
     for _ in 0..2 {
-        settings.rewrite_file().unwrap();
+        settings.rewrite_file(|_| true).unwrap();
         assert_eq!(
             fs::read_to_string(&path).unwrap(),
             "# Mine\nmaxmemory 2gb\nbusy-reply-threshold 9\nsave \"\"\nport 7000\n\
@@ -175,6 +175,6 @@ fn a_rewritten_value_outranks_an_included_file() {
     fs::write(&part, "hz 30\nsave 5 5").unwrap();
     fs::write(&path, format!("hz 20\ninclude {part:?}")).unwrap();
     let settings = change(&started(&[path.to_str().unwrap()]), &[("hz", "10"), ("save", "7 7")]).unwrap();
-    settings.rewrite_file().unwrap();
+    settings.rewrite_file(|_| true).unwrap();
     assert_eq!(started(&[path.to_str().unwrap()]), settings);
 }

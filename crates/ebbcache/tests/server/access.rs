@@ -89,6 +89,21 @@ fn config_rewrite_keeps_users_and_the_password() {
 }
 
 #[test]
+fn config_rewrite_leaves_included_users_where_they_are() {
+    let (_other_directory, included) = file("user shared on >a +@all\n");
+    let (_directory, path) = file(&format!("include {included}\n"));
+    let mut server = spawn(&[&path]);
+    server.wait_ready();
+    let mut admin = server.client();
+    admin.check("ACL SETUSER own on >b", "+OK");
+    admin.check("CONFIG REWRITE", "+OK");
+    admin.check("ACL DELUSER shared", ":1");
+    assert!(admin.run("CONFIG REWRITE").to_string().contains("included files are not rewritten"));
+    restart(&mut server);
+    assert!(accepts(&server, "shared a") && accepts(&server, "own b"));
+}
+
+#[test]
 fn a_saved_nopass_does_not_switch_requirepass_off() {
     let (directory, _) = file("user default on nopass ~* +@all\n");
     let server = crate::start(&format!("--dir {} --aclfile file --requirepass secret", directory.path().display()));

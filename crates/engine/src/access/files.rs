@@ -29,6 +29,13 @@ impl Requirement {
         Ok(Self { password: Some(read_password(&path)?), file: Some(path), complaint: None })
     }
 
+    /// A saved `nopass` must not switch a password off, nor a saved hash outlive a secret that has been rotated.
+    fn apply_to(&self, default: &mut User) {
+        if self.password.is_some() && (default.passwords.is_empty() || self.file.is_some()) {
+            default.require(self.password);
+        }
+    }
+
     /// The new one, if CONFIG SET changes it.
     pub fn changed(old: &Settings, new: &Settings) -> Result<Option<Self>, LoadError> {
         let differs = old.requirepass != new.requirepass || old.requirepass_file != new.requirepass_file;
@@ -104,12 +111,8 @@ impl Access {
                 return Err(failure(&line.place, format!("Duplicate user '{}' found", earlier.name)));
             }
         }
-        let (requirement, default) =
-            (self.requirement.lock(), loaded.entry(DEFAULT_USER.into()).or_insert_with(User::initial));
-        // A saved `nopass` must not switch a password off, nor a saved hash outlive a secret that has been rotated.
-        if requirement.password.is_some() && (default.passwords.is_empty() || requirement.file.is_some()) {
-            default.require(requirement.password);
-        }
+        let requirement = self.requirement.lock();
+        requirement.apply_to(loaded.entry(DEFAULT_USER.into()).or_insert_with(User::initial));
         self.edit(|users| {
             let carry_over = |mut user: User| {
                 user.name = users.get(&user.name).map_or(user.name, |present| present.name.clone());
@@ -133,6 +136,15 @@ impl Access {
         let words =
             users.values().map(|user| user.words()).filter(|words| settings.aclfile.is_none() && *words != implied);
         words.map(|words| UserLine { place: String::new(), words }).collect()
+    }
+
+    /// Whether a user is as `line` says. The default user's password may come from `requirepass`.
+    pub fn has_user_as(&self, line: &UserLine, settings: &Settings) -> bool {
+        let Ok(mut user) = parse_user(line, settings) else { return false };
+        if *user.name == *DEFAULT_USER {
+            self.requirement.lock().apply_to(&mut user);
+        }
+        self.users().get(&user.name).is_some_and(|present| present.words() == user.words())
     }
 
     pub fn require(&self, requirement: Requirement) {

@@ -56,7 +56,9 @@ fn set(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<()> {
 fn rewrite(cx: &mut Context, _: Args) -> Result<()> {
     let mut settings = settings::Settings::clone(&cx.engine().settings());
     settings.users = cx.engine().access.config_lines(&settings);
-    settings.rewrite_file().map_err(|error| Error::text(format!("ERR {error}")))?;
+    settings
+        .rewrite_file(|line| cx.engine().access.has_user_as(line, &settings))
+        .map_err(|error| Error::text(format!("ERR {error}")))?;
     cx.reply.ok();
     Ok(())
 }
