@@ -40,7 +40,7 @@ pub struct Env<'a> {
 impl Env<'_> {
     /// The longest reply that a client would be allowed to hold.
     #[inline]
-    fn longest_reply(&self) -> usize {
+    pub fn longest_reply(&self) -> usize {
         self.engine.budget.client_limit().clamp(128 << 10, 2 << 30)
     }
 
@@ -48,6 +48,16 @@ impl Env<'_> {
     #[inline]
     pub fn check_reply(&self, bytes: usize) -> Result<()> {
         if bytes > self.longest_reply() { Err(Error::ReplyTooLarge) } else { Ok(()) }
+    }
+
+    /// Answers a command that does not run.
+    #[cold]
+    pub fn refuse(&self, reply: &mut Reply, command: Option<&Command>, text: &str) {
+        if let Some(command) = command {
+            self.counters.commands[command.index].rejected.add(1);
+        }
+        self.counters.count_error(text);
+        reply.error(text);
     }
 
     /// Refuses to subscribe to, watch or wait for more names at once than a client would be allowed to hold.
@@ -220,17 +230,12 @@ impl<'a> Context<'a> {
     /// Answers for a command that was let in earlier, but may not run now.
     #[cold]
     pub fn refuse(&mut self, command: &Command, error: &Error) {
-        self.keys.env.counters.commands[command.index].rejected.add(1);
-        self.reply_error(command, error);
+        self.keys.env.refuse(self.reply, Some(command), &error.describe(command));
     }
 
     #[cold]
     pub fn fail(&mut self, command: &Command, error: &Error) {
         self.keys.env.counters.commands[command.index].failed.add(1);
-        self.reply_error(command, error);
-    }
-
-    fn reply_error(&mut self, command: &Command, error: &Error) {
         let text = error.describe(command);
         self.keys.env.counters.count_error(&text);
         self.reply.error(text);

@@ -1,6 +1,6 @@
 //! Creates, reads, reshapes and frees entries, with whatever they keep on the heap.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use slab::Slab;
@@ -43,6 +43,8 @@ pub(crate) struct Entries {
     long_keys: Slab<Box<[u8]>>,
     /// Objects that belong to no key any more and are freed a slice at a time.
     dying: Vec<Counted>,
+    /// Objects that belong to no key any more, but are still being sent.
+    pub lent: VecDeque<Counted>,
     heap_bytes: usize,
     /// The parity of new entries, and of all that no snapshot needs.
     pub parity: u8,
@@ -83,6 +85,7 @@ impl Entries {
             objects,
             long_keys,
             dying: Vec::new(),
+            lent: VecDeque::new(),
             heap_bytes: 0,
             parity: 0,
             pins: BTreeMap::new(),
@@ -314,8 +317,29 @@ impl Entries {
             return;
         }
         let counted = self.remove_object(index);
-        self.dying.push(counted);
-        self.free_some_dying();
+        if counted.object.is_lent() {
+            self.free_returned(2);
+            self.lent.push_back(counted);
+        } else {
+            self.dying.push(counted);
+            self.free_some_dying();
+        }
+    }
+
+    /// Looks at up to `count` of the lent objects in turn, and frees those that have been sent. Returns the bytes of
+    /// those that have not.
+    pub fn free_returned(&mut self, count: usize) -> usize {
+        let mut still_lent = 0;
+        for _ in 0..count.min(self.lent.len()) {
+            let Some(counted) = self.lent.pop_front() else { break };
+            if counted.object.is_lent() {
+                still_lent += counted.bytes;
+                self.lent.push_back(counted);
+            } else {
+                self.heap_bytes -= counted.bytes;
+            }
+        }
+        still_lent
     }
 
     pub fn has_dying(&self) -> bool {

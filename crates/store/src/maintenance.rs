@@ -42,6 +42,17 @@ impl Store {
         self.flushed.iter().map(|table| table.len).sum::<usize>() + self.entries.dying_count()
     }
 
+    /// A value that is removed while a reply holds it stays in the accounts. This looks at up to `count` such values,
+    /// frees those that have been sent, and returns the bytes of the others.
+    pub fn free_sent_values(&mut self, count: usize) -> usize {
+        self.entries.free_returned(count)
+    }
+
+    #[inline]
+    pub fn has_unsent_values(&self) -> bool {
+        !self.entries.lent.is_empty()
+    }
+
     /// Returns false if there was nothing to free.
     pub fn free_garbage(&mut self) -> bool {
         if self.entries.has_dying() {

@@ -42,6 +42,11 @@ pub trait Object: Any + Send {
 
     fn duplicate(&self) -> Box<dyn Object>;
 
+    /// Whether a reply shares its memory, so that dropping it would free nothing yet.
+    fn is_lent(&self) -> bool {
+        false
+    }
+
     /// Frees some tens of microseconds' worth of a value that is no longer needed. Returns true once what is left is
     /// cheap to drop. Only `heap_bytes` and this are called afterwards.
     fn free_some(&mut self) -> bool;

@@ -78,6 +78,9 @@ fn past_each_limit_comes_a_refusal() {
         (request(format!("CLIENT TRACKING on BCAST{prefixes}")), "1024"),
         (request(format!("ACL SETUSER {}", long(1025))), "1024"),
         (script(&" ".repeat(5 * MB)), "ERR"),
+        (script("assert(loadstring(string.rep('f()', 1e6)))"), "tokens"),
+        (script(&format!("#!lua{}\n", " a".repeat(2 * MB))), "Invalid script shebang"),
+        (request(format!("XREADGROUP GROUP g {} STREAMS key >", long(4097))), "4096"),
         (script(&format!("return {}1{}", "(".repeat(2000), ")".repeat(2000))), "Error compiling"),
         (script("local function f() return 1 + f() end return f()"), "stack overflow"),
         (script("return cjson.decode(string.rep('[', 100000))"), "too many nested"),
@@ -108,6 +111,8 @@ fn a_short_request_cannot_take_much_memory() {
     let mut capped = Capped::start(2);
     capped.client.check("SETRANGE a 100000 x", ":100001");
     let names = expand("[ ?]", 100_000);
+    let folded =
+        format!("local a, b = '{}' {} return {{err = 'done'}}", "x".repeat(4000), expand("[b = a .. '?' ]", 20_000));
     for (request, cause) in [
         (request("SETRANGE key 500000000 x"), "OOM"),
         (request("SETBIT key 4000000000 1"), "OOM"),
@@ -117,6 +122,11 @@ fn a_short_request_cannot_take_much_memory() {
         (request(format!("BLPOP{names} 0")), "so many"),
         (request("LCS a a"), "Insufficient memory"),
         (script("return string.rep('x', 2^29)"), "memory"),
+        (script(&folded), "done"),
+        (
+            script("local s, a, b = string.rep('x', 7e6), {}, {} for i = 1, 3e4 do a[i], b[i] = s, a end return b"),
+            TOO_LARGE,
+        ),
         (script("local t = {} for i = 1, 2^30 do t[i] = i end"), "memory"),
         (script("local s, t = string.rep('x', 2^20), {} for i = 1, 1000 do t[i] = s end return t"), "ERR"),
         (script("local s, t = string.rep('x', 2^20), {} for i = 1, 1000 do t[i] = s end cjson.encode(t)"), "memory"),

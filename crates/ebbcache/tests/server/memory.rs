@@ -188,9 +188,9 @@ fn naming_a_value_many_times_cannot_multiply_a_reply_past_the_limit() {
     assert!(client.call(std::iter::once("MGET").chain(std::iter::repeat_n("key:0", 20_000))).is_error());
 
     client.check("XGROUP CREATE stream group 0 MKSTREAM", "+OK");
-    client.pipeline([["XADD", "stream", "*", "field", "value"]; 1000]);
-    client.call(["XREADGROUP", "GROUP", "group", &"c".repeat(200_000), "STREAMS", "stream", ">"]);
-    assert!(client.run("XPENDING stream group - + 1000").is_error());
+    client.pipeline([["XADD", "stream", "*", "field", "value"]; 3000]);
+    client.call(["XREADGROUP", "GROUP", "group", &"c".repeat(4000), "STREAMS", "stream", ">"]);
+    assert!(client.run("XPENDING stream group - + 3000").is_error());
     assert!(client.run("XINFO STREAM stream FULL COUNT 0").is_error());
 
     client.check("MULTI", "+OK");
@@ -200,22 +200,6 @@ fn naming_a_value_many_times_cannot_multiply_a_reply_past_the_limit() {
     wait_until("it is closed", || client.is_closed());
     server.client().check("GET last", r#""ran""#);
     assert_peak_within(&server, at_limit);
-}
-
-#[test]
-fn a_group_gets_what_it_has_consumed_even_if_the_reply_is_too_large() {
-    let server = start("--maxmemory-clients 1mb");
-    let (mut client, value) = (server.client(), "x".repeat(100_000));
-    client.check("CLIENT NO-EVICT ON", "+OK");
-    for stream in ["first", "second"] {
-        client.check(&format!("XGROUP CREATE {stream} group 0 MKSTREAM"), "+OK");
-        (0..20).for_each(|_| _ = client.call(["XADD", stream, "*", "field", &value]));
-    }
-    for stream in ["first", "second"] {
-        let reply = client.run("XREADGROUP GROUP group reader NOACK STREAMS first second > >");
-        let section = reply.items()[0].items();
-        assert_eq!((section[0].text().as_str(), section[1].items().len()), (stream, 20));
-    }
 }
 
 #[test]
@@ -260,4 +244,60 @@ fn a_pipeline_of_long_mgets_is_not_answered_all_at_once() {
     client.send_raw(encode(mget).repeat(40));
     (0..40).for_each(|_| assert_eq!(client.read().items().len(), 200));
     assert_peak_within(&server, at_limit - LIMIT as u64 / 2);
+}
+
+#[test]
+fn consumer_groups_get_everything_in_pieces_and_cannot_pass_the_limit() {
+    const ENTRIES: usize = 30_000;
+    let server = start("--shards 2 --maxmemory 16mb");
+    let mut client = server.client();
+    client.pipeline(vec![words(format!("XADD key * {} 1", "n".repeat(200))); ENTRIES]);
+    client.pipeline((0..40).map(|group| words(format!("XGROUP CREATE key {group} 0"))));
+    let mut drain = |group| {
+        let mut pieces = Vec::new();
+        loop {
+            match client.run(&format!("XREADGROUP GROUP {group} reader STREAMS key >")) {
+                reply if is_oom(&reply) => return None,
+                reply if reply.is_null() => return Some(pieces),
+                reply => pieces.push(reply.items()[0].items()[1].items().len()),
+            }
+        }
+    };
+    let pieces = drain(0).expect("room for one group");
+    assert!(pieces.len() > 1 && pieces.iter().sum::<usize>() == ENTRIES, "{pieces:?}");
+    assert!((1..40).any(|group| drain(group).is_none()));
+    assert!(client.info("used_memory") < (18 * MB) as f64);
+}
+
+#[test]
+fn a_string_that_a_reply_holds_is_copied_only_if_there_is_room() {
+    let (server, mut client, at_limit) = start_limited("--shards 2");
+    client.check("SETRANGE key 40000000 x", ":40000001");
+    let mut reader = server.client();
+    reader.send(["GET", "key"]);
+    wait_until("the reply has begun", || client.info("total_net_output_bytes") > 100_000.0);
+    for change in ["APPEND key x", "SETBIT key 1 1", "SETRANGE key 1 x"] {
+        assert!(is_oom(&client.run(change)), "{change}");
+    }
+    assert_eq!(reader.read().as_bytes().map(<[u8]>::len), Some(40_000_001));
+    client.check("SETBIT key 1 1", ":0");
+    assert_peak_within(&server, at_limit);
+}
+
+#[test]
+fn replaced_values_that_deaf_clients_hold_cannot_pass_the_limit() {
+    let (server, mut client, at_limit) = start_limited("--shards 2");
+    let (mut deaf, value) = (Vec::new(), "x".repeat(6 * MB));
+    while !is_oom(&client.call(["SET", "key", &value])) {
+        let (mut reader, sent) = (server.client(), client.info("total_net_output_bytes"));
+        reader.send_raw(encode(["GET", "key"]).repeat(3));
+        wait_until("the reply has begun", || client.info("total_net_output_bytes") > sent + 100_000.0);
+        deaf.push(reader);
+        if client.info("evicted_clients") > 0.0 {
+            break;
+        }
+    }
+    wait_until("they are closed", || !is_oom(&client.call(["SET", "key", &value])));
+    assert!(client.info("evicted_clients") > 0.0);
+    assert_peak_within(&server, at_limit);
 }

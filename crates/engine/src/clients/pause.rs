@@ -40,7 +40,7 @@ impl Pause {
     pub fn begin(&self, engine: &Engine, held: Held, until: Duration) {
         let mut state = self.0.lock();
         state.held = Some(state.held.map_or((held, until), |earlier| (held.max(earlier.0), until.max(earlier.1))));
-        engine.set_condition(Conditions::PAUSED, true);
+        engine.order.between_batches(|| engine.set_condition(Conditions::PAUSED, true));
     }
 
     /// Ends the pause if it is over at `uptime`, or else returns when it will be.

@@ -57,12 +57,8 @@ fn setbit(cx: &mut Context, mut args: Args) -> Result<()> {
 /// Pads a string to `len` bytes, and lets `change` write to it and say whether it did.
 #[inline]
 fn edit(keys: &mut Keyspace, key: Key, len: usize, change: impl FnOnce(&mut [u8]) -> bool) -> Result<()> {
-    if keys.reserve(len).is_err()
-        && let growth @ 1.. = len.saturating_sub(keys.peek::<Str>(key)?.map_or(0, |string| string.bytes().len()))
-    {
-        keys.reserve(growth)?;
-    }
     let mut string = keys.write_or_create::<Str>(key)?;
+    string.reserve(string.view().edit_cost(len))?;
     let grows = string.view().bytes().len() < len;
     if Str::edit(&mut string, len, change) || grows {
         string.changed(SETBIT);

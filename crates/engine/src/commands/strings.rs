@@ -29,7 +29,7 @@ declare! { String:
     /// Overwrites part of a string, padding it with zeros.
     "setrange" 4 [WRITE DENYOOM BRIEF RESERVES] [UPDATE.at(1)] => Data(setrange);
     /// Adds to the end of a string.
-    "append" 3 [WRITE DENYOOM FAST] [INSERT.at(1)] => Data(append);
+    "append" 3 [WRITE DENYOOM FAST RESERVES] [INSERT.at(1)] => Data(append);
 }
 
 /// Replies with a stored string, without copying it if it is large.
@@ -128,8 +128,8 @@ fn setrange(cx: &mut Context, mut args: Args) -> Result<()> {
     let mut len = cx.keys.peek::<Str>(key)?.map_or(0, |string| string.bytes().len());
     if !value.is_empty() {
         let end = checked_len(cx, offset, value.len())?;
-        cx.keys.reserve(end.saturating_sub(len))?;
         let mut string = cx.keys.write_or_create::<Str>(key)?;
+        string.reserve(string.view().edit_cost(end))?;
         Str::edit(&mut string, end, |bytes| bytes[offset..end].copy_from_slice(value));
         string.changed(Event::string("setrange"));
         len = len.max(end);
@@ -145,6 +145,7 @@ fn append(cx: &mut Context, mut args: Args) -> Result<()> {
     if start + value.len() > max_len {
         return Err(Error::StringTooLong);
     }
+    string.reserve(string.view().edit_cost(start + value.len()))?;
     Str::edit(&mut string, start + value.len(), |bytes| bytes[start..].copy_from_slice(value));
     string.changed(Event::string("append"));
     cx.reply.count(start + value.len());

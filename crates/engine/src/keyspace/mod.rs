@@ -250,6 +250,6 @@ impl<'a> Keyspace<'a> {
     /// Call this before changing anything, where a short request could take `bytes` of memory. If the command has
     /// the flag `RESERVES` and runs on its own, a refusal makes room and runs it again.
     pub fn reserve(&self, bytes: usize) -> Result<()> {
-        if self.env.engine.budget.can_spare(bytes) { Ok(()) } else { Err(Error::OutOfMemory { wanted: bytes }) }
+        self.env.engine.budget.reserve(bytes)
     }
 }

@@ -8,6 +8,7 @@ use store::{Location, Slot};
 
 use super::{Event, Observers};
 use crate::context::Env;
+use crate::error::Result;
 use crate::shard::Shard;
 
 /// A key's [`Slot`]. After changing it, call [`Self::changed`].
@@ -41,6 +42,12 @@ impl<'k, T> Writer<'k, T> {
     /// Whether the key did not exist before.
     pub fn is_new(&self) -> bool {
         self.is_new
+    }
+
+    /// See [`super::Keyspace::reserve`].
+    #[inline]
+    pub fn reserve(&self, bytes: usize) -> Result<()> {
+        self.env.engine.budget.reserve(bytes)
     }
 
     /// Tells watchers and blocked clients, and publishes the event.

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use settings::{MaxmemoryClients, Settings};
 
 use crate::Engine;
+use crate::error::{Error, Result};
 use crate::shard::Shard;
 
 const UNLIMITED: isize = isize::MAX / 2;
@@ -121,8 +122,9 @@ impl Budget {
         (self.limit() / 32).max(self.room().max(0) as usize)
     }
 
-    pub fn can_spare(&self, bytes: usize) -> bool {
-        bytes <= self.spare()
+    #[inline]
+    pub fn reserve(&self, bytes: usize) -> Result<()> {
+        if bytes <= self.spare() { Ok(()) } else { Err(Error::OutOfMemory { wanted: bytes }) }
     }
 
     /// Whether `bytes` would fit if the cache were empty.

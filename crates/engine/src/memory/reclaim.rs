@@ -16,7 +16,9 @@ const MAX_STEPS: usize = 256;
 impl Shard {
     /// Frees up to `bytes`. Returns false if it could do nothing.
     fn reclaim(&mut self, env: &Env, bytes: usize, may_evict: bool) -> bool {
-        let target = self.store.usage().charged().saturating_sub(bytes);
+        let before = self.store.usage().charged();
+        let target = before.saturating_sub(bytes);
+        self.store.free_sent_values(MAX_STEPS);
         let has_shrunk = self.store.shrink_tables();
         let steps = (0..MAX_STEPS).take_while(|_| {
             let usage = self.store.usage();
@@ -27,7 +29,7 @@ impl Shard {
                     || (usage.holes > usage.tolerated_holes() && self.store.compact())
                     || (may_evict && self.evict_one(env)))
         });
-        steps.count() > 0 || has_shrunk
+        steps.count() > 0 || has_shrunk || self.store.usage().charged() < before
     }
 }
 

@@ -13,12 +13,14 @@ pub struct Summary {
     /// The first millisecond at which something may be due.
     due_at: AtomicI64,
     has_garbage: AtomicBool,
-    /// It has sparse pages, or garbage that a snapshot still needs.
+    /// It has sparse pages, or garbage that a snapshot or a reply may still need.
     has_other_waste: AtomicBool,
     evictable: AtomicUsize,
     resident: AtomicUsize,
     changes: AtomicU64,
     /// As of its loop's last cycle.
+    /// The bytes of removed values that replies still held at the last cycle.
+    pub unsent_removed: AtomicUsize,
     pub is_at_capacity: AtomicBool,
 }
 
@@ -32,7 +34,10 @@ impl Summary {
         let gained_garbage = store.has_garbage() && !self.has_garbage();
         self.due_at.store(due_at, Relaxed);
         self.has_garbage.store(store.has_garbage(), Relaxed);
-        self.has_other_waste.store(usage.holes > usage.tolerated_holes() || store.snapshot_holds_garbage(), Relaxed);
+        self.has_other_waste.store(
+            usage.holes > usage.tolerated_holes() || store.snapshot_holds_garbage() || store.has_unsent_values(),
+            Relaxed,
+        );
         self.resident.store(usage.resident(), Relaxed);
         self.changes.store(shard.observers.changes, Relaxed);
         // A stale count would keep a loop that was making room as the limit was lifted looking for victims for ever.

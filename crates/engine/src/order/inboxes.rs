@@ -48,15 +48,29 @@ impl Order {
         }
     }
 
-    /// Gives the batch the next ticket. `cells` are the shards of its parts, in the order of the parts.
-    pub fn publish<'a>(&self, batch: &Arc<Batch>, cells: impl Iterator<Item = &'a ShardCell>) -> Ticket {
+    /// Gives the batch the next ticket, if `may` still holds. `cells` are the shards of its parts, in their order.
+    pub fn publish<'a>(
+        &self,
+        batch: &Arc<Batch>,
+        cells: impl Iterator<Item = &'a ShardCell>,
+        may: impl FnOnce() -> bool,
+    ) -> Option<Ticket> {
         let _turn = self.turn.lock();
+        if !may() {
+            return None;
+        }
         let (ticket, now) = (Ticket(self.head.load(Acquire) + 1), UnixMillis(self.clock.load(Acquire)));
         for (part, cell) in cells.enumerate() {
             cell.inbox.lock().push_back(Posted { ticket, now, batch: batch.clone(), part });
         }
         self.head.store(ticket.0, Release);
-        ticket
+        Some(ticket)
+    }
+
+    /// Makes a change between two publications.
+    pub fn between_batches(&self, change: impl FnOnce()) {
+        let _turn = self.turn.lock();
+        change();
     }
 }
 

@@ -127,13 +127,8 @@ impl Bridge<'_> {
 
     #[cold]
     fn refuse(&mut self, command: Option<&crate::Command>, error: &Error, reply: &mut Reply) {
-        let (counters, text) = (self.keys.env.counters, error.to_string());
-        if let Some(command) = command {
-            counters.commands[command.index].rejected.add(1);
-        }
-        counters.count_error(&text);
         self.has_counted_error = true;
-        reply.error(text);
+        self.keys.env.refuse(reply, command, &error.to_string());
     }
 }
 

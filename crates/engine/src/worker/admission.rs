@@ -110,9 +110,6 @@ fn runs_transaction(command: &Command) -> bool {
 #[cold]
 pub fn refuse(env: &Env, session: &mut Session, reply: &mut Reply, command: Option<&Command>, error: &Error) {
     let mut text = command.map_or_else(|| error.to_string(), |command| error.describe(command));
-    if let Some(command) = command {
-        env.counters.commands[command.index].rejected.add(1);
-    }
     if command.is_some_and(runs_transaction) {
         session.end_transaction();
         text = format!("EXECABORT Transaction discarded because of: {}", text.trim_start_matches("ERR "));
@@ -120,8 +117,7 @@ pub fn refuse(env: &Env, session: &mut Session, reply: &mut Reply, command: Opti
         transaction.is_spoiled = true;
     }
     session.end_caching_exception();
-    env.counters.count_error(&text);
-    reply.error(text);
+    env.refuse(reply, command, &text);
 }
 
 /// Answers words that are no call.

@@ -152,6 +152,10 @@ impl Backlog {
         self.len
     }
 
+    pub fn own_len(&self) -> usize {
+        self.own_len
+    }
+
     #[inline]
     pub fn weight(&self) -> usize {
         self.own_len + (self.len - self.own_len) / SHARED_DISCOUNT

@@ -82,6 +82,10 @@ impl Connection {
         self.backlog.len() + self.reply.len()
     }
 
+    pub fn holds_stored_values(&self) -> bool {
+        self.backlog.len() > self.backlog.own_len() || self.reply.len() > self.reply.own_len()
+    }
+
     /// The [`weight`] of its unsent replies.
     #[inline]
     pub fn load(&self) -> usize {

@@ -19,6 +19,9 @@ use crate::{Engine, Poller, Readiness, ShardId, Token};
 const PROTECTED_MODE: &str = "DENIED ebbcache is in protected mode: no password is set, so it serves only loopback and \
     its Unix socket. Set one with 'requirepass', or set 'protected-mode no' if the network is trusted.";
 
+/// A client that has read nothing for this long may be closed to free the removed values that its replies hold.
+const STALL: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
 struct Slot {
     /// Absent while it is in a batch.
@@ -164,6 +167,7 @@ impl Connections {
     /// Looks after a share of the connections, so that `hz` calls cover all: idle ones, and those with slow readers.
     pub(super) fn sweep(&mut self, env: &Env, uptime: Duration) {
         let capacity = self.roster.slots.capacity();
+        let removed: usize = env.engine.shards.iter().map(|cell| cell.summary.unsent_removed.load(Relaxed)).sum();
         for _ in 0..capacity.div_ceil(env.settings.hz as usize).max(capacity.min(64)) {
             self.sweep_cursor = (self.sweep_cursor + 1) % capacity;
             let slot = self.roster.slots.get_mut(self.sweep_cursor);
@@ -171,6 +175,9 @@ impl Connections {
             let (session, idle) = (&connection.session, uptime.saturating_sub(connection.last_active));
             let may_idle = session.suspension.is_some() || session.is_listening();
             connection.is_dead |= !may_idle && (1..=idle.as_secs()).contains(&env.settings.timeout);
+            if removed > env.engine.budget.client_limit() && idle >= STALL && connection.holds_stored_values() {
+                connection.kill(env, Stat::EvictedClients, "maxmemory-clients");
+            }
             connection.input.shrink();
             connection.enforce_limits(env, uptime);
             env.engine

@@ -136,6 +136,7 @@ impl Runner<'_> {
         }
         let (command, session) = (call.command, &mut connection.session);
         session.last_command = Some(command);
+        self.was_paused = self.engine().is_paused();
         self.admit(session, call)?;
         if let Some(transaction) = session.transaction.as_mut().filter(|_| !command.is(Flags::UNQUEUED)) {
             if transaction.calls.size() > Calls::MAX_BYTES {
@@ -172,6 +173,10 @@ impl Runner<'_> {
             let mut reach = Reach::nothing(engine);
             reach.add_call(session, call);
             self.lease(&reach)?;
+        }
+        // A pause that began since the call was admitted has been acknowledged, so the call must be admitted again.
+        if engine.is_paused() && !self.was_paused {
+            return Err(Error::Paused);
         }
         self.report_run(session.client.id);
         let mut cx = Context::new(self.keyspace(session.caller()), &mut connection.reply, call.command);

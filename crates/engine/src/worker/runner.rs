@@ -48,6 +48,8 @@ pub struct Runner<'e> {
     unserved: Vec<ShardId>,
     /// It serves clients from inside a command that is stuck, and so can lease nothing.
     pub is_nested: bool,
+    /// Whether CLIENT PAUSE was in force when the running call was admitted.
+    pub(super) was_paused: bool,
     pub rng: SmallRng,
 }
 
@@ -57,7 +59,7 @@ impl<'e> Runner<'e> {
         let (counters, now) = (&*engine.counters[home.index()], engine.order.tick(&*engine.host));
         let view = View { engine, settings, settings_version, counters, now };
         let rng = SmallRng::seed_from_u64(engine.seed ^ u64::from(home.0));
-        Self { view, home, leases: Vec::new(), unserved: Vec::new(), is_nested: false, rng }
+        Self { view, home, leases: Vec::new(), unserved: Vec::new(), is_nested: false, was_paused: false, rng }
     }
 
     #[inline]

@@ -68,7 +68,12 @@ impl Splitter {
             let engine = runner.engine();
             engine.observe(|| Moment::Pause);
             let start = engine.host.uptime();
-            let ticket = engine.order.publish(batch, self.shards.iter().map(|&id| engine.cell(id)));
+            let ticket =
+                engine.order.publish(batch, self.shards.iter().map(|&id| engine.cell(id)), || !engine.is_paused());
+            let Some(ticket) = ticket else {
+                self.forget_plan(own(batch));
+                return false;
+            };
             runner.env().counters.add(Stat::OrderNanos, (engine.host.uptime() - start).as_nanos() as usize);
             runner.env().counters.add(Stat::SplitParts, self.shards.len());
             self.report_runs(engine, lanes);
@@ -210,7 +215,6 @@ impl Splitter {
             for lane in part.overflowed.drain(..) {
                 lanes[usize::from(lane)].connection.kill(&runner.env(), Stat::EvictedClients, "maxmemory-clients");
             }
-            part.steps.clear();
             part.ends.clear();
             if part.replies.heap_bytes() > KEPT_BYTES {
                 part.replies = Reply::default()
@@ -219,6 +223,11 @@ impl Splitter {
             }
             *place.get_mut() = part;
         }
+        self.forget_plan(batch);
+    }
+
+    fn forget_plan(&mut self, batch: &mut Batch) {
+        batch.parts[..self.shards.len()].iter_mut().for_each(|part| part.get_mut().steps.clear());
         self.routes.clear();
         self.shards.drain(..).for_each(|id| self.part_of_shard[id.index()] = NO_PART);
     }

@@ -128,6 +128,8 @@ impl Upkeep {
             let shard = &mut shards[0];
             Pulse::take(shard, &env, uptime);
             env.engine.cell(shard.id).summary.is_at_capacity.store(shard.store.is_at_capacity(), Relaxed);
+            let unsent = shard.store.free_sent_values(usize::MAX);
+            env.engine.cell(shard.id).summary.unsent_removed.store(unsent, Relaxed);
             shard.observers.sweep_watches(1024);
             shard.observers.readers.sweep(&env);
             self.has_chores |= env.settings.activerehashing && shard.store.shrink_tables();

@@ -34,7 +34,7 @@ impl Server {
     /// Publishes a batch with a part for each shard, sees both through, and takes the batch back.
     fn split(&self, name: char) {
         let mut batch = Arc::new(Batch { name, has_reply: Default::default() });
-        let ticket = self.order.publish(&batch, self.cells.iter());
+        let ticket = self.order.publish(&batch, self.cells.iter(), || true).unwrap();
         for cell in self.cells.iter().filter(|cell| !cell.has_finished(ticket)) {
             let mut shard = cell.shard.try_lock().unwrap_or_else(|| cell.shard.lock());
             cell.advance(&mut shard, self.order.position().0, &(), &());

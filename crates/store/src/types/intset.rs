@@ -6,13 +6,6 @@ use crate::MAX_PACKED;
 /// Set in the first byte, where no block has it.
 const MARK: u8 = 0x80;
 
-/// Reads the canonical form only, so that printing the integer gives the same bytes back.
-#[inline]
-pub(super) fn parse(text: &[u8]) -> Option<i64> {
-    let is_canonical = text.len() <= 20 && matches!(text, b"0" | [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..]);
-    if is_canonical { str::from_utf8(text).ok()?.parse().ok() } else { None }
-}
-
 fn width_of(integer: i64) -> usize {
     match integer {
         _ if i16::try_from(integer).is_ok() => 2,

@@ -6,6 +6,7 @@ use std::ops::{Deref, Range};
 use super::Type;
 use super::intset::{self, IntSet};
 use super::map::{self, Element, Elements, Holder, Limits, Map};
+use super::string::canonical_integer;
 use crate::{Kind, Value};
 
 pub struct Set;
@@ -109,7 +110,7 @@ impl<'a> SetRef<'a> {
     #[inline]
     pub fn contains(self, member: &[u8]) -> bool {
         match self.0 {
-            Form::Integers(set) => intset::parse(member).is_some_and(|integer| set.search(integer).is_ok()),
+            Form::Integers(set) => canonical_integer(member).is_some_and(|integer| set.search(integer).is_ok()),
             Form::Map(map) => map.get(member).is_some(),
         }
     }
@@ -180,7 +181,7 @@ impl Set {
     #[inline]
     pub fn insert(holder: &mut impl Holder, member: &[u8], limits: SetLimits) -> bool {
         if let Some(set) = holder.value().packed().and_then(IntSet::new) {
-            match intset::parse(member).map(|integer| (integer, set.search(integer))) {
+            match canonical_integer(member).map(|integer| (integer, set.search(integer))) {
                 Some((_, Ok(_))) => return false,
                 Some((integer, Err(index))) if set.len() < limits.integers && set.has_room_for(integer) => {
                     intset::insert(holder, index, integer);
@@ -196,7 +197,7 @@ impl Set {
     #[inline]
     pub fn remove(holder: &mut impl Holder, member: &[u8]) -> bool {
         let Some(set) = holder.value().packed().and_then(IntSet::new) else { return map::remove(holder, member) };
-        let found = intset::parse(member).and_then(|integer| set.search(integer).ok());
+        let found = canonical_integer(member).and_then(|integer| set.search(integer).ok());
         found.map(|index| intset::remove(holder, index)).is_some()
     }
 }

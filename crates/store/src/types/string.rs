@@ -37,6 +37,15 @@ impl<'a> StrRef<'a> {
             Self::Shared(bytes) => bytes,
         }
     }
+
+    /// The memory that it takes to [edit](Str::edit) it and pad it to `min_len`.
+    #[inline]
+    pub fn edit_cost(self, min_len: usize) -> usize {
+        match self {
+            Self::Shared(bytes) if !bytes.is_unique() => min_len.max(bytes.len()),
+            _ => min_len.saturating_sub(self.bytes().len()),
+        }
+    }
 }
 
 impl Str {
@@ -67,16 +76,16 @@ impl Str {
 
     /// Pads the string with zeros to at least `min_len`, and lets `change` write to it.
     pub fn edit<T>(slot: &mut Slot, min_len: usize, change: impl FnOnce(&mut [u8]) -> T) -> T {
-        if let Value::Packed(bytes) = slot.value() {
-            let len = bytes.len();
-            if min_len <= MAX_PACKED {
+        match Self::view(slot.value()) {
+            StrRef::Packed(bytes) if min_len <= MAX_PACKED => {
+                let len = bytes.len();
                 if min_len > len {
                     slot.splice(len..len, min_len - len).fill(0);
                 }
                 return change(slot.packed_mut());
             }
-            let large = Large { bytes: Bytes::copy_from_slice(bytes), capacity: len };
-            slot.set_object(large);
+            StrRef::Shared(bytes) if bytes.is_unique() => {}
+            string => slot.set_object(Large::copy_of(string.bytes())),
         }
         let large = slot.object_mut::<Large>().expect("a string's object");
         let mut bytes = Vec::from(BytesMut::from(std::mem::take(&mut large.bytes)));
@@ -106,10 +115,15 @@ pub(super) fn packed_encoding(bytes: &[u8]) -> &'static str {
     }
 }
 
-#[derive(Clone)]
 struct Large {
     bytes: Bytes,
     capacity: usize,
+}
+
+impl Large {
+    fn copy_of(bytes: &[u8]) -> Self {
+        Self { bytes: Bytes::copy_from_slice(bytes), capacity: bytes.len() }
+    }
 }
 
 impl Object for Large {
@@ -127,7 +141,11 @@ impl Object for Large {
     }
 
     fn duplicate(&self) -> Box<dyn Object> {
-        Box::new(self.clone())
+        Box::new(Self::copy_of(&self.bytes))
+    }
+
+    fn is_lent(&self) -> bool {
+        !self.bytes.is_unique()
     }
 
     fn free_some(&mut self) -> bool {
@@ -135,8 +153,8 @@ impl Object for Large {
     }
 
     fn defragment(&mut self, _cursor: usize) -> Option<usize> {
-        if self.capacity <= LARGEST_TO_DEFRAGMENT && self.bytes.is_unique() {
-            *self = Self { bytes: Bytes::copy_from_slice(&self.bytes), capacity: self.bytes.len() };
+        if self.capacity <= LARGEST_TO_DEFRAGMENT && !self.is_lent() {
+            *self = Self::copy_of(&self.bytes);
         }
         None
     }

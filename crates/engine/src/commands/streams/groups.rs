@@ -1,7 +1,7 @@
 //! Consumer groups and their consumers. As in Redis, a change to them does not break a WATCH.
 
 use store::UnixMillis;
-use store::types::stream::{Group, Log, Stream, StreamId};
+use store::types::stream::{Group, Log, Pending, Stream, StreamId};
 
 use super::event;
 use super::wire::{parse_bound, parse_id};
@@ -50,7 +50,12 @@ pub(super) struct Member<'a> {
 
 impl<'a> Member<'a> {
     pub fn parse(args: &mut Args<'a>) -> Result<Self> {
-        Ok(Self { group: args.bytes()?, consumer: args.bytes()? })
+        let (group, consumer) = (args.bytes()?, args.bytes()?);
+        // The name is compared for each entry that the consumer gets.
+        if consumer.len() > 4096 {
+            return Err(Error::Message("the name of a consumer can have at most 4096 bytes"));
+        }
+        Ok(Self { group, consumer })
     }
 
     /// Lets `serve` act for the consumer, which is created if need be. It returns whether the consumer was given new
@@ -67,6 +72,29 @@ impl<'a> Member<'a> {
             stream.changed_unobserved();
             stream.announce(CONSUMER_CREATED);
         }
+    }
+}
+
+/// The bytes that one call may spend on delivering entries, in its reply and as pending entries. What does not fit
+/// waits for the next call.
+pub(super) struct Ration(isize);
+
+impl Ration {
+    /// Consumers must be able to drain a full cache, so they may overdraw it a little.
+    pub fn new(keys: &mut Keyspace) -> Result<Self> {
+        let overdraft = (keys.env.engine.budget.limit() / 32).max(1 << 20);
+        match keys.room() + overdraft as isize {
+            ..=0 => Err(Error::OutOfMemory { wanted: 1 }),
+            room => Ok(Self(room.min(keys.env.longest_reply() as isize / 2))),
+        }
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.0 <= 0
+    }
+
+    pub fn spend(&mut self, bytes: usize) {
+        self.0 -= (bytes + Pending::BYTES) as isize;
     }
 }
 

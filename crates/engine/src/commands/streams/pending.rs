@@ -5,9 +5,9 @@ use smallvec::SmallVec;
 use store::UnixMillis;
 use store::types::stream::{Delivery, End, Group, Log, Pending, Stream, StreamEntry, StreamId};
 
-use super::groups::{Member, no_key_or_group};
+use super::groups::{Member, Ration, no_key_or_group};
 use super::parse_ids;
-use super::wire::{parse_id, parse_interval, parse_start, write_array, write_entry, write_id};
+use super::wire::{entry_size, parse_id, parse_interval, parse_start, write_array, write_entry, write_id};
 use crate::commands::prelude::*;
 use crate::error::quoted;
 use crate::keyspace::{Keyspace, Writer};
@@ -178,6 +178,7 @@ fn open<'k>(keys: &'k mut Keyspace, key: Key<'k>, group: &[u8]) -> Result<Writer
 fn xclaim(cx: &mut Context, mut args: Args) -> Result<()> {
     let (key, member, now) = (args.key()?, Member::parse(&mut args)?, cx.now());
     let env = cx.keys.env;
+    Ration::new(&mut cx.keys)?;
     let mut stream = open(&mut cx.keys, key, member.group)?;
     let min_idle = args.integer_or(Error::Message("Invalid min-idle-time argument for XCLAIM"))?;
     let ids: SmallVec<[StreamId; 8]> = args.clone().map_while(|id| parse_id(id).ok()).collect();
@@ -186,8 +187,7 @@ fn xclaim(cx: &mut Context, mut args: Args) -> Result<()> {
     let last_id = claim.parse_options(args)?;
     // Naming one large entry many times multiplies the reply.
     let entries = ids.iter().filter(|_| ids.len() > 1 && !claim.just_id).filter_map(|&id| stream.view().log.get(id));
-    let size = entries.flat_map(StreamEntry::fields).map(|(name, value)| name.len() + value.len() + 12).sum();
-    env.check_reply(size)?;
+    env.check_reply(entries.map(entry_size).sum())?;
     member.visit(&mut stream, now, |group, log| {
         group.last_delivered = group.last_delivered.max(last_id);
         let mut claimed = Vec::new();
@@ -220,15 +220,22 @@ fn xautoclaim(cx: &mut Context, mut args: Args) -> Result<()> {
             return Err(Error::Message(BAD_COUNT));
         }
     }
+    let mut ration = Ration::new(&mut cx.keys)?;
     let (mut stream, mut is_changed) = (open(&mut cx.keys, key, member.group)?, false);
     member.visit(&mut stream, now, |group, log| {
         let first_from = |group: &Group, start| Some(group.pending_from(start).next()?.id);
         let (mut claimed, mut deleted, mut next) = (Vec::new(), Vec::new(), first_from(group, start));
         for _ in 0..count * ATTEMPTS_PER_ENTRY {
-            let Some(id) = next.filter(|_| claimed.len() + deleted.len() < count) else { break };
+            let Some(id) = next.filter(|_| claimed.len() + deleted.len() < count && !ration.is_spent()) else { break };
             match claim.attempt(group, log, id) {
-                Outcome::Claimed(entry) => claimed.push(entry),
-                Outcome::Deleted => deleted.push(id),
+                Outcome::Claimed(entry) => {
+                    ration.spend(if claim.just_id { 0 } else { entry_size(entry) });
+                    claimed.push(entry);
+                }
+                Outcome::Deleted => {
+                    ration.spend(0);
+                    deleted.push(id);
+                }
                 Outcome::Left => {}
             }
             next = id.successor().and_then(|start| first_from(group, start));

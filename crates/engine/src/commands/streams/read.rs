@@ -2,10 +2,10 @@
 
 use resp::{Mark, Reply};
 use smallvec::SmallVec;
-use store::types::stream::{Delivery, End, Group, Log, Stream, StreamId};
+use store::types::stream::{Delivery, End, Group, Log, Pending, Stream, StreamId};
 use store::{Kind, UnixMillis};
 
-use super::groups::{Member, no_key_or_group};
+use super::groups::{Member, Ration, no_key_or_group};
 use super::wire::{parse_id, with_id_text, write_array, write_entry, write_id};
 use crate::args::{Keys, Word};
 use crate::blocking::{Timeout, Wait};
@@ -165,18 +165,16 @@ fn xreadgroup(cx: &mut Context, args: Args) -> Result<()> {
         }
         starts.push(parse_history_start(id)?);
     }
-    let mut sections = Sections::new(cx.reply);
-    let mut has_advanced = false;
+    let (mut sections, mut ration) = (Sections::new(cx.reply), Ration::new(&mut cx.keys)?);
     for (&key, start) in request.keys.iter().zip(starts) {
-        match sections.check_size(cx) {
-            // An error would drop entries that count as delivered. The other streams keep theirs for the next call.
-            Err(_) if has_advanced => break,
-            outcome => outcome?,
+        if ration.is_spent() {
+            break;
         }
         let Some(mut stream) = cx.keys.write::<Stream>(key)? else { continue };
         let before = sections.count;
         member.visit(&mut stream, now, |group, log| {
-            let reader = Reader { group, log, consumer: member.consumer, count: request.count, now };
+            let reader =
+                Reader { group, log, consumer: member.consumer, count: request.count, ration: &mut ration, now };
             if start.is_none() && log.edge(End::Back).is_none_or(|last| last.id <= reader.group.last_delivered) {
                 return false;
             }
@@ -189,7 +187,6 @@ fn xreadgroup(cx: &mut Context, args: Args) -> Result<()> {
         });
         if sections.count > before {
             stream.changed_unobserved();
-            has_advanced |= start.is_none();
         }
     }
     sections.finish(cx, request.timeout, |timeout| {
@@ -205,34 +202,56 @@ struct Reader<'a> {
     log: &'a Log,
     consumer: &'a [u8],
     count: usize,
+    ration: &'a mut Ration,
     now: UnixMillis,
 }
 
 impl Reader<'_> {
     fn deliver_new(self, reply: &mut Reply, needs_ack: bool) {
-        write_array(reply, self.log.after(self.group.last_delivered).take(self.count), |reply, entry| {
+        let mut entries = self.log.after(self.group.last_delivered);
+        write_rationed(reply, self.count, self.ration, |reply| {
+            let entry = entries.next()?;
             self.group.advance(self.log, entry.id);
             if needs_ack {
                 self.group.assign(entry.id, self.consumer, Delivery { time: self.now, count: 1 });
             }
             write_entry(reply, entry);
+            Some(())
         });
     }
 
-    fn deliver_again(self, reply: &mut Reply, after: StreamId) {
-        let own = self.group.consumer(self.consumer).zip(after.successor());
-        let ids: Vec<_> = own.into_iter().flat_map(|(own, start)| own.pending_from(start)).take(self.count).collect();
-        reply.array(ids.len());
-        for id in ids {
-            if let Some((entry, pending)) = self.log.get(id).zip(self.group.pending(id)) {
-                let count = pending.delivery.count.saturating_add(1);
-                self.group.assign(id, self.consumer, Delivery { time: self.now, count });
+    fn deliver_again(self, reply: &mut Reply, mut after: StreamId) {
+        write_rationed(reply, self.count, self.ration, |reply| {
+            let Pending { id, delivery, .. } = *self.group.pending_of(self.consumer, after.successor()?).next()?;
+            after = id;
+            if let Some(entry) = self.log.get(id) {
+                self.group.assign(
+                    id,
+                    self.consumer,
+                    Delivery { time: self.now, count: delivery.count.saturating_add(1) },
+                );
                 write_entry(reply, entry);
             } else {
                 reply.array(2);
                 write_id(reply, id);
                 reply.null_array();
             }
-        }
+            Some(())
+        });
     }
+}
+
+/// Writes an array of up to `count` entries, one for each call of `write_next` that finds one.
+fn write_rationed(
+    reply: &mut Reply,
+    count: usize,
+    ration: &mut Ration,
+    mut write_next: impl FnMut(&mut Reply) -> Option<()>,
+) {
+    let (start, mut written, mut len) = (reply.mark(), 0, reply.len());
+    while written < count && !ration.is_spent() && write_next(reply).is_some() {
+        ration.spend(reply.len() - std::mem::replace(&mut len, reply.len()));
+        written += 1;
+    }
+    reply.insert_at(start, |reply| reply.array(written));
 }

@@ -79,6 +79,11 @@ pub fn write_entry(reply: &mut Reply, entry: StreamEntry) {
     }
 }
 
+/// About what [`write_entry`] writes.
+pub fn entry_size(entry: StreamEntry) -> usize {
+    entry.fields().map(|(name, value)| name.len() + value.len() + 12).sum()
+}
+
 /// Writes an array whose length is known only at its end, and returns that length.
 #[inline]
 pub fn write_array<T>(

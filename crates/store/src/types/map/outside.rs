@@ -11,12 +11,14 @@ const CHUNK: usize = 256;
 /// Larger allocations have pages of their own, so moving them would gain nothing.
 const LARGEST_TO_MOVE: usize = 512 << 10;
 
+/// Five bytes count more strings than any machine holds.
 #[derive(Clone, Copy)]
-pub struct Index(pub [u8; 4]);
+pub struct Index(pub [u8; 5]);
 
 impl Index {
     fn chunk_and_slot(self) -> (usize, usize) {
-        let number = u32::from_le_bytes(self.0) as usize;
+        let [a, b, c, d, e] = self.0;
+        let number = u64::from_le_bytes([a, b, c, d, e, 0, 0, 0]) as usize;
         (number / CHUNK, number % CHUNK)
     }
 }
@@ -62,7 +64,8 @@ impl Outside {
         if chunk.len() < CHUNK {
             self.open.push(number);
         }
-        Index(u32::try_from(number * CHUNK + slot).expect("fewer than 2^32 long strings").to_le_bytes())
+        let [index @ .., _, _, _] = ((number * CHUNK + slot) as u64).to_le_bytes();
+        Index(index)
     }
 
     pub fn remove(&mut self, index: Index) {

@@ -80,7 +80,7 @@ impl<'a> Stored<'a> {
         };
         let part = |bytes: &'a [u8], flag: u8| match flags & flag {
             0 => Part::Inline(bytes),
-            _ => Part::Outside(Index(bytes.try_into().expect("an index is four bytes"))),
+            _ => Part::Outside(Index(bytes.try_into().expect("an index is five bytes"))),
         };
         Self { key: part(key, KEY_OUTSIDE), value: part(value, VALUE_OUTSIDE), deadline }
     }
