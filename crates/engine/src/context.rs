@@ -22,8 +22,6 @@ use crate::tracking::Duties;
 
 /// Reading the clock twice costs as much as a GET, so past its first calls one in this many of a quick command is timed.
 const SAMPLING: u64 = 32;
-/// With more words than this, no command counts as quick.
-const FEW_WORDS: usize = 16;
 /// A `slowlog-log-slower-than` in this range could catch quick commands, so all are timed.
 const FINE_THRESHOLDS: std::ops::Range<i64> = 0..1000;
 
@@ -160,10 +158,7 @@ impl<'a> Context<'a> {
     #[inline(always)]
     pub fn try_run(&mut self, session: Option<&mut Session>, call: Call) -> Result<()> {
         let calls = self.keys.env.counters.commands[call.command.index].calls.add(1);
-        let is_sampled = call.command.is(Flags::FAST | Flags::BRIEF)
-            && call.words.len() <= FEW_WORDS
-            && calls > SAMPLING
-            && self.may_sample;
+        let is_sampled = call.words.len() <= call.command.quick_words.into() && calls > SAMPLING && self.may_sample;
         if is_sampled && !calls.is_multiple_of(SAMPLING) {
             return self.handle(session, call);
         }

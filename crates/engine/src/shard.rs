@@ -2,7 +2,7 @@
 
 use settings::Settings;
 use store::types::hash::Hash;
-use store::{Db, EvictionSettings, Location, Store};
+use store::{Db, EvictionSettings, Found, Location, Store};
 
 use crate::args::Key;
 use crate::context::Env;
@@ -58,33 +58,28 @@ impl Shard {
 
     /// Finds a key, first removing whatever of it has expired.
     #[inline(always)]
-    pub fn find(&mut self, env: &Env, db: Db, key: Key) -> Option<Location> {
+    pub fn find(&mut self, env: &Env, db: Db, key: Key) -> Option<Found> {
         self.find_live(env, db, key, false)
     }
 
     /// The same, but during CLIENT PAUSE an expired key is only hidden.
     #[inline(always)]
-    pub fn find_to_read(&mut self, env: &Env, db: Db, key: Key) -> Option<Location> {
+    pub fn find_to_read(&mut self, env: &Env, db: Db, key: Key) -> Option<Found> {
         self.find_live(env, db, key, true)
     }
 
-    /// A key that was due is looked up again, so that the usual answer can stay in registers.
     #[inline(always)]
-    fn find_live(&mut self, env: &Env, db: Db, key: Key, is_read: bool) -> Option<Location> {
-        let mut is_settled = false;
-        loop {
-            let (at, due) = self.store.find_with_due(db, key.hash, key.name)?;
-            if !due.has_passed(env.now) || is_settled {
-                return Some(at);
-            }
-            self.expire_on_access(env, db, key, is_read)?;
-            is_settled = true;
+    fn find_live(&mut self, env: &Env, db: Db, key: Key, is_read: bool) -> Option<Found> {
+        let (found, due) = self.store.find_with_due(db, key.hash, key.name)?;
+        if due.has_passed(env.now) {
+            self.expire_on_access(env, found.at, is_read).map(|at| self.store.found_at(at))
+        } else {
+            Some(found)
         }
     }
 
     #[cold]
-    fn expire_on_access(&mut self, env: &Env, db: Db, key: Key, is_read: bool) -> Option<Location> {
-        let at = self.store.find(db, key.hash, key.name)?;
+    fn expire_on_access(&mut self, env: &Env, at: Location, is_read: bool) -> Option<Location> {
         let is_only_hidden = is_read && env.engine.is_paused() && self.store.entry(at).deadline.has_passed(env.now);
         if is_only_hidden { None } else { self.expire(env, at, FIELDS_PER_ACCESS) }
     }

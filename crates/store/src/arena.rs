@@ -3,7 +3,7 @@
 //! Fine classes would leave a small shard with hundreds of nearly empty pages. So a size uses its coarse class (steps
 //! of 12%) until that class is large, and only then its fine one (steps of 3%, and of 2 bytes up to 128).
 
-use crate::pages::{Page, PageSize, prefetch};
+use crate::pages::{CACHE_LINE, Page, PageSize, prefetch};
 
 pub(crate) const MAX_SLOT: usize = 18 << 10;
 const MIN_SLOT: usize = 16;
@@ -235,16 +235,9 @@ impl Arena {
     /// Starts loading the first two cache lines that the slot touches.
     #[inline]
     pub fn prefetch(&self, handle: Handle) {
-        let (first, second) = self.first_lines(handle);
-        prefetch(first);
-        prefetch(second);
-    }
-
-    /// A byte in each of the first two cache lines of a slot, or two in its only one.
-    #[inline(always)]
-    pub fn first_lines(&self, handle: Handle) -> (&u8, &u8) {
         let slot = self.get(handle);
-        (&slot[0], &slot[(slot.len() - 1).min(64)])
+        prefetch(&slot[0]);
+        prefetch(&slot[(slot.len() - 1).min(CACHE_LINE)]);
     }
 
     /// Empties and releases one page by moving its entries into holes elsewhere. Each move is reported in `moves` as

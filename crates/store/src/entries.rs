@@ -6,7 +6,7 @@ use std::ops::Range;
 use slab::Slab;
 
 use crate::arena::{Arena, Handle};
-use crate::layout::{Header, INDEX_LEN, Stamp};
+use crate::layout::{Header, INDEX_LEN, Shape, Stamp};
 use crate::snapshot::Pin;
 use crate::{Deadline, KeyHash, KeyHasher, Kind, MAX_PACKED, Object, Payload, Record, Value, allocation_size};
 
@@ -60,7 +60,7 @@ fn index_in(bytes: &[u8]) -> usize {
 
 /// Keys are mostly short, and for those a call to `memcmp` costs more than the comparison.
 #[inline(always)]
-fn are_equal(a: &[u8], b: &[u8]) -> bool {
+pub(crate) fn are_equal(a: &[u8], b: &[u8]) -> bool {
     fn ends<const N: usize>(bytes: &[u8]) -> Option<(&[u8; N], &[u8; N])> {
         bytes.first_chunk().zip(bytes.last_chunk())
     }
@@ -68,6 +68,7 @@ fn are_equal(a: &[u8], b: &[u8]) -> bool {
         len if len != b.len() => false,
         16..=32 => ends::<16>(a) == ends(b),
         8..16 => ends::<8>(a) == ends(b),
+        4..8 => ends::<4>(a) == ends(b),
         _ => a == b,
     }
 }
@@ -107,11 +108,7 @@ impl Entries {
         Entry {
             key: if header.key_is_outside { &self.long_keys[index_in(key)] } else { key },
             kind: header.kind,
-            value: if header.value_is_object {
-                Value::Object(&*self.objects[index_in(value)].object)
-            } else {
-                Value::Packed(value)
-            },
+            value: self.resolve(value, header.value_is_object),
             deadline: header.deadline,
             field_deadline: header.field_deadline,
         }
@@ -125,13 +122,14 @@ impl Entries {
         if header.key_is_outside { &self.long_keys[index_in(key)] } else { key }
     }
 
-    /// When the entry is due, if it has this key.
+    /// The entry's shape and when it is due, if it has this key.
     #[inline(always)]
-    pub fn due_if_named(&self, handle: Handle, key: &[u8]) -> Option<Deadline> {
+    pub fn if_named(&self, handle: Handle, key: &[u8]) -> Option<(Shape, Deadline)> {
         let bytes = self.arena.get(handle);
         let (header, len) = Header::read(bytes);
-        let own = if header.key_is_outside { self.key(handle) } else { &bytes[header.ranges(len).0] };
-        are_equal(own, key).then(|| header.due())
+        let own = &bytes[header.ranges(len).0];
+        let own = if header.key_is_outside { &self.long_keys[index_in(own)] } else { own };
+        are_equal(own, key).then_some((Shape::new(header, len), header.due()))
     }
 
     #[inline]
@@ -151,19 +149,30 @@ impl Entries {
         })
     }
 
-    /// The value's bytes within the entry: the packed value, or an object's index.
-    #[inline]
-    pub fn value_mut(&mut self, handle: Handle) -> &mut [u8] {
-        let bytes = self.arena.get_mut(handle);
-        let (header, len) = Header::read(bytes);
-        &mut bytes[header.ranges(len).1]
+    #[inline(always)]
+    pub fn shape(&self, handle: Handle) -> Shape {
+        let (header, len) = Header::read(self.arena.get(handle));
+        Shape::new(header, len)
+    }
+
+    #[inline(always)]
+    pub fn value(&self, handle: Handle, shape: Shape) -> Value<'_> {
+        self.resolve(&self.arena.get(handle)[shape.value()], shape.value_is_object)
+    }
+
+    #[inline(always)]
+    fn resolve<'a>(&'a self, stored: &'a [u8], is_object: bool) -> Value<'a> {
+        if is_object { Value::Object(&*self.objects[index_in(stored)].object) } else { Value::Packed(stored) }
     }
 
     #[inline]
     pub fn object_index(&self, handle: Handle) -> Option<usize> {
-        let bytes = self.arena.get(handle);
-        let (header, len) = Header::read(bytes);
-        header.value_is_object.then(|| index_in(&bytes[header.ranges(len).1]))
+        self.object_index_with(handle, self.shape(handle))
+    }
+
+    #[inline(always)]
+    pub fn object_index_with(&self, handle: Handle, shape: Shape) -> Option<usize> {
+        shape.value_is_object.then(|| index_in(&self.arena.get(handle)[shape.value()]))
     }
 
     #[inline]
@@ -201,16 +210,15 @@ impl Entries {
         })
     }
 
-    /// Replaces all but the key and the stamp.
-    #[inline]
-    pub fn overwrite(&mut self, handle: Handle, record: Record) -> Handle {
+    /// Replaces all but the key and the stamp of an entry whose header is `old`.
+    #[inline(always)]
+    pub fn overwrite(&mut self, handle: Handle, old: &Header, record: Record) -> Handle {
         let Record { kind, payload, deadline, field_deadline } = record;
-        if let Some(index) = self.object_index(handle) {
-            self.retire(index);
+        if old.value_is_object {
+            self.retire(self.object_index(handle).expect("the header says so"));
         }
         self.with_stored(payload, |entries, value, value_is_object| {
-            let old = entries.header(handle);
-            let header = Header { kind, deadline, field_deadline, value_is_object, value_len: value.len(), ..old };
+            let header = Header { kind, deadline, field_deadline, value_is_object, value_len: value.len(), ..*old };
             let (handle, gap) = entries.reshape(handle, header, 0..old.value_len);
             gap.copy_from_slice(value);
             handle

@@ -139,3 +139,40 @@ impl Header {
         self.deadline.min(self.field_deadline)
     }
 }
+
+/// What a writer keeps of a header, so that it need not decode it for each look at the value.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    pub kind: Kind,
+    pub value_is_object: bool,
+    value_start: u16,
+    value_len: u16,
+}
+
+impl Shape {
+    /// `len` is the header's.
+    #[inline(always)]
+    pub fn new(Header { kind, value_is_object, key_len, value_len, .. }: Header, len: usize) -> Self {
+        Self { kind, value_is_object, value_start: (len + key_len) as u16, value_len: value_len as u16 }
+    }
+
+    #[inline(always)]
+    pub fn value(self) -> Range<usize> {
+        usize::from(self.value_start)..usize::from(self.value_start) + usize::from(self.value_len)
+    }
+
+    /// Gives the entry's value another length. Returns false, and changes nothing, if that might widen or narrow the header.
+    #[inline(always)]
+    pub fn set_value_len(&mut self, entry: &mut [u8], len: usize) -> bool {
+        if (len > 0xff) != (self.value_len > 0xff) {
+            return false;
+        }
+        self.value_len = len as u16;
+        if entry[0] & WIDE == 0 {
+            entry[5] = len as u8;
+        } else {
+            entry[6..8].copy_from_slice(&self.value_len.to_le_bytes());
+        }
+        true
+    }
+}

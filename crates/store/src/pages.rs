@@ -10,6 +10,7 @@ use std::ptr::NonNull;
 
 use parking_lot::Mutex;
 
+pub(crate) const CACHE_LINE: usize = 64;
 const CHUNK: usize = 2 << 20;
 /// Address space is mapped this much at a time, which keeps the number of mappings low.
 const REGION: usize = 16 * CHUNK;
@@ -155,6 +156,16 @@ impl Drop for Page {
 fn system_page_size() -> usize {
     // SAFETY: `sysconf` only reads a constant.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Loads the start of `items` all at once, which is quicker than one line after another as a search asks for them.
+#[inline(always)]
+pub(crate) fn prefetch_start<T>(items: &[T]) {
+    let (start, mut offset) = (items.as_ptr().cast::<u8>(), 0);
+    while offset < size_of_val(items).min(16 * CACHE_LINE) {
+        prefetch(start.wrapping_add(offset));
+        offset += CACHE_LINE;
+    }
 }
 
 /// Starts loading the cache line at `target`.

@@ -3,22 +3,23 @@
 use std::any::Any;
 use std::ops::Range;
 
-use crate::arena::Handle;
-use crate::layout::Header;
-use crate::{Deadline, Entry, Kind, Location, MAX_PACKED, Object, Payload, Record, Store, Value};
+use crate::arena::{Arena, Handle};
+use crate::layout::{Header, Shape};
+use crate::{Deadline, Entry, Found, Kind, Location, MAX_PACKED, Object, Payload, Record, Store, Value};
 
 pub struct Slot<'a> {
     store: &'a mut Store,
     at: Location,
+    shape: Shape,
     /// An object that was lent out for writing, and so must be counted again.
     lent: Option<usize>,
 }
 
 impl<'a> Slot<'a> {
-    #[inline]
-    pub(crate) fn new(store: &'a mut Store, at: Location) -> Self {
+    #[inline(always)]
+    pub(crate) fn new(store: &'a mut Store, Found { at, shape }: Found) -> Self {
         store.preserve(at);
-        Self { store, at, lent: None }
+        Self { store, at, shape, lent: None }
     }
 
     /// Where the key is now: a change can move it.
@@ -33,46 +34,55 @@ impl<'a> Slot<'a> {
     }
 
     #[inline]
+    pub fn kind(&self) -> Kind {
+        self.shape.kind
+    }
+
+    #[inline(always)]
     pub fn value(&self) -> Value<'_> {
-        self.entry().value
+        self.store.entries.value(self.at.position.handle, self.shape)
     }
 
     /// Whether it is a collection with nothing left in it.
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        let entry = self.entry();
-        match entry.value {
-            Value::Packed(bytes) => bytes.is_empty() && !matches!(entry.kind, Kind::String | Kind::Stream),
-            Value::Object(object) => object.is_empty(),
+        if !self.shape.value_is_object {
+            return self.shape.value().is_empty() && !matches!(self.kind(), Kind::String | Kind::Stream);
         }
+        matches!(self.value(), Value::Object(object) if object.is_empty())
     }
 
     /// The value must be packed.
-    #[inline]
+    #[inline(always)]
     pub fn packed_mut(&mut self) -> &mut [u8] {
-        assert!(!self.header().value_is_object);
-        self.store.entries.value_mut(self.at.position.handle)
+        assert!(!self.shape.value_is_object);
+        &mut self.store.entries.arena.get_mut(self.at.position.handle)[self.shape.value()]
     }
 
     /// Replaces `range` of the packed value with `len` bytes, and returns them to be filled. The value must stay
     /// within [`MAX_PACKED`].
     #[inline]
     pub fn splice(&mut self, range: Range<usize>, len: usize) -> &mut [u8] {
-        let old = self.header();
-        assert!(!old.value_is_object && range.start <= range.end && range.end <= old.value_len);
-        let header = Header { value_len: old.value_len - range.len() + len, ..old };
-        assert!(header.value_len <= MAX_PACKED);
-        let (handle, gap) = self.store.entries.reshape(self.at.position.handle, header, range);
-        self.store.tables[self.at.db.index()].repoint(&mut self.at.position, handle);
-        gap
+        let (old, handle) = (self.shape.value(), self.at.position.handle);
+        assert!(!self.shape.value_is_object && range.start <= range.end && range.end <= old.len());
+        let value_len = old.len() - range.len() + len;
+        assert!(value_len <= MAX_PACKED);
+        let entry = self.store.entries.arena.get_mut(handle);
+        if !(Arena::suits(entry.len(), old.start + value_len) && self.shape.set_value_len(entry, value_len)) {
+            self.reshape(Header { value_len, ..self.header() }, range.clone());
+        } else if range.end < old.len() && len != range.len() {
+            entry.copy_within(old.start + range.end..old.end, old.start + range.start + len);
+        }
+        &mut self.packed_mut()[range.start..range.start + len]
     }
 
     /// `None` if the value is packed or is another type of object.
     #[inline]
     pub fn object_mut<T: Object>(&mut self) -> Option<&mut T> {
+        let index = self.store.entries.object_index_with(self.at.position.handle, self.shape)?;
         self.store.preserve_object(self.at);
-        self.lent = self.store.entries.object_index(self.at.position.handle);
-        (&mut *self.store.entries.objects[self.lent?].object as &mut dyn Any).downcast_mut()
+        self.lent = Some(index);
+        (&mut *self.store.entries.objects[index].object as &mut dyn Any).downcast_mut()
     }
 
     /// Replaces the value, keeping its kind and deadlines.
@@ -90,13 +100,30 @@ impl<'a> Slot<'a> {
         self.set_payload(Payload::Object(Box::new(object)));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn overwrite(&mut self, record: Record) {
         let old = self.header();
-        let new = Header { deadline: record.deadline, field_deadline: record.field_deadline, ..old };
+        let keeps_header =
+            (old.kind, old.deadline, old.field_deadline) == (record.kind, record.deadline, record.field_deadline);
+        match &record.payload {
+            Payload::Packed(bytes) if keeps_header && !old.value_is_object => {
+                let value = if bytes.len() == old.value_len {
+                    self.packed_mut()
+                } else {
+                    self.splice(0..old.value_len, bytes.len())
+                };
+                value.copy_from_slice(bytes);
+            }
+            _ => self.rewrite(&old, record),
+        }
+    }
+
+    #[inline(never)]
+    fn rewrite(&mut self, old: &Header, record: Record) {
+        let new = Header { deadline: record.deadline, field_deadline: record.field_deadline, ..*old };
         self.lent = None;
-        let handle = self.store.entries.overwrite(self.at.position.handle, record);
-        self.follow(handle, &old, &new);
+        let handle = self.store.entries.overwrite(self.at.position.handle, old, record);
+        self.follow(handle, old, &new);
     }
 
     pub fn set_deadline(&mut self, deadline: Deadline) {
@@ -108,19 +135,25 @@ impl<'a> Slot<'a> {
         self.set_header(Header { field_deadline, ..self.header() });
     }
 
-    #[inline]
+    #[inline(always)]
     fn header(&self) -> Header {
         self.store.entries.header(self.at.position.handle)
     }
 
     fn set_header(&mut self, new: Header) {
+        self.reshape(new, new.value_len..new.value_len);
+    }
+
+    #[inline(never)]
+    fn reshape(&mut self, new: Header, replaced: Range<usize>) {
         let old = self.header();
-        let (handle, _) = self.store.entries.reshape(self.at.position.handle, new, new.value_len..new.value_len);
+        let (handle, _) = self.store.entries.reshape(self.at.position.handle, new, replaced);
         self.follow(handle, &old, &new);
     }
 
     #[inline(always)]
     fn follow(&mut self, handle: Handle, old: &Header, new: &Header) {
+        self.shape = self.store.entries.shape(handle);
         self.store.tables[self.at.db.index()].repoint(&mut self.at.position, handle);
         if (old.deadline, old.field_deadline) != (new.deadline, new.field_deadline) {
             let position = self.at.position;

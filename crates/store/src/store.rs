@@ -1,20 +1,15 @@
 //! The databases of one shard.
 
-use std::hint::black_box;
-
-use arrayvec::ArrayVec;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::arena::MAX_SLABS;
 use crate::entries::Entries;
 use crate::eviction::Evictor;
+use crate::layout::Shape;
 use crate::snapshot::Snapshot;
 use crate::table::{Position, Table};
-use crate::{Cursor, Deadline, Entry, KeyHash, KeyHasher, Record, Slot, UnixMillis};
-
-/// The most keys that [`Store::prefetch`] takes at once.
-pub const PREFETCHED: usize = 64;
+use crate::{Cursor, Deadline, Entry, KeyHash, KeyHasher, Kind, Record, Slot, UnixMillis, Value};
 
 /// A database's number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,6 +27,20 @@ impl Db {
 pub struct Location {
     pub db: Db,
     pub(crate) position: Position,
+}
+
+/// A key's location, with what finding it has shown of its value. Changing the key makes it invalid.
+#[derive(Clone, Copy)]
+pub struct Found {
+    pub at: Location,
+    pub(crate) shape: Shape,
+}
+
+impl Found {
+    #[inline(always)]
+    pub fn kind(self) -> Kind {
+        self.shape.kind
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -108,54 +117,36 @@ impl Store {
         }
     }
 
-    /// For a key that is about to be inserted.
-    #[inline]
-    pub fn prefetch_bucket(&self, db: Db, hash: KeyHash) {
-        self.tables[db.index()].prefetch_bucket(hash);
-    }
-
-    /// Loads the buckets and then the entries of up to [`PREFETCHED`] keys into the processor's cache.
-    ///
-    /// Each step is a loop of its own, and as short as can be, so that its misses overlap. They are real loads: the
-    /// processor drops prefetch instructions that come this fast.
-    #[inline(always)]
-    pub fn prefetch<'a>(keys: impl Iterator<Item = (&'a Self, Db, KeyHash)>) {
-        let mut homes = ArrayVec::<_, PREFETCHED>::new();
-        for (store, db, hash) in keys.take(PREFETCHED) {
-            if let Some(home) = store.tables[db.index()].home_of(hash) {
-                homes.push((store, home, hash));
-            }
-        }
-        black_box(homes.iter().fold(0, |seen, (_, home, _)| seen ^ home.load()));
-        let mut entries = ArrayVec::<_, PREFETCHED>::new();
-        for &(store, home, hash) in &homes {
-            match home.likely_entry(hash) {
-                Some(handle) => entries.push(store.entries.arena.first_lines(handle)),
-                None => store.evictor.prefetch(hash),
-            }
-        }
-        black_box(entries.iter().fold(0, |seen, (first, second)| seen ^ *first ^ *second));
-    }
-
     /// Finds a key whether or not it has expired.
     #[inline(always)]
     pub fn find(&self, db: Db, hash: KeyHash, key: &[u8]) -> Option<Location> {
-        self.find_with_due(db, hash, key).map(|(at, _)| at)
+        self.find_with_due(db, hash, key).map(|(found, _)| found.at)
     }
 
     /// Also returns the earlier of the key's deadline and its fields'.
     #[inline(always)]
-    pub fn find_with_due(&self, db: Db, hash: KeyHash, key: &[u8]) -> Option<(Location, Deadline)> {
-        let mut due = None;
-        let position = self.tables[db.index()].find(
-            hash,
-            #[inline(always)]
-            |handle| {
-                due = self.entries.due_if_named(handle, key);
-                due.is_some()
-            },
-        )?;
-        Some((Location { db, position }, due?))
+    pub fn find_with_due(&self, db: Db, hash: KeyHash, key: &[u8]) -> Option<(Found, Deadline)> {
+        let position = self.tables[db.index()].find_likely(hash)?;
+        match self.entries.if_named(position.handle, key) {
+            Some((shape, due)) => Some((Found { at: Location { db, position }, shape }, due)),
+            None => self.find_among_equal_tags(db, hash, key),
+        }
+    }
+
+    #[cold]
+    fn find_among_equal_tags(&self, db: Db, hash: KeyHash, key: &[u8]) -> Option<(Found, Deadline)> {
+        let position = self.tables[db.index()].find(hash, |handle| self.entries.key(handle) == key)?;
+        Some((self.found_at(Location { db, position }), self.entries.header(position.handle).due()))
+    }
+
+    #[inline(always)]
+    pub fn found_at(&self, at: Location) -> Found {
+        Found { at, shape: self.entries.shape(at.position.handle) }
+    }
+
+    #[inline(always)]
+    pub fn value(&self, found: Found) -> Value<'_> {
+        self.entries.value(found.at.position.handle, found.shape)
     }
 
     #[inline(always)]
@@ -165,7 +156,12 @@ impl Store {
 
     #[inline]
     pub fn slot(&mut self, at: Location) -> Slot<'_> {
-        Slot::new(self, at)
+        self.open(self.found_at(at))
+    }
+
+    #[inline(always)]
+    pub fn open(&mut self, found: Found) -> Slot<'_> {
+        Slot::new(self, found)
     }
 
     /// The key must be absent.

@@ -87,7 +87,7 @@ impl<'a> Sample<'a> {
         if with_values && count.is_some_and(|count| count.abs() > i64::MAX / 2) {
             return Err(Error::Message("value is out of range"));
         }
-        Ok(Self { count, with_values, rng: SmallRng::seed_from_u64(cx.keys.rng().random()), env: cx.keys.env })
+        Ok(Self { count, with_values, rng: SmallRng::from_rng(cx.keys.rng()), env: cx.keys.env })
     }
 
     /// Chooses among `len` elements. `write` is given the index of each.

@@ -11,7 +11,7 @@ declare! { HyperLogLog:
     /// Adds elements to a HyperLogLog.
     "pfadd" -2 [WRITE DENYOOM FAST] [INSERT.at(1)] => Data(pfadd);
     /// Estimates the number of distinct elements in the union of HyperLogLogs.
-    "pfcount" -2 [READONLY PAUSES] [READ.from(1)] => Data(pfcount);
+    "pfcount" -2 [READONLY PAUSES] [READ.from(1)] => Data(pfcount), quick_words: 2;
     /// Adds HyperLogLogs to another.
     "pfmerge" -2 [WRITE DENYOOM RESERVES] [INSERT.union(READ).difference(INSPECT).at(1), READ.from(2)] => Data(pfmerge);
     /// Shows or changes the form of a HyperLogLog.

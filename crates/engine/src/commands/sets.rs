@@ -15,21 +15,21 @@ use crate::keyspace::{Keyspace, Writer};
 
 declare! { Set:
     /// Adds members, and returns how many are new.
-    "sadd" -3 [WRITE DENYOOM FAST] [INSERT.at(1)] => Data(sadd);
+    "sadd" -3 [WRITE DENYOOM FAST] [INSERT.at(1)] => Data(sadd), element: Some(2);
     /// Removes members.
-    "srem" -3 [WRITE FAST] [DELETE.at(1)] => Data(srem);
+    "srem" -3 [WRITE FAST] [DELETE.at(1)] => Data(srem), element: Some(2);
     /// Moves a member to another set.
     "smove" 4 [WRITE FAST] [READ_DELETE.at(1), INSERT.at(2)] => Data(smove);
     /// Returns the number of members.
     "scard" 2 [READONLY FAST] [INSPECT.at(1)] => Data(scard);
     /// Tells whether a string is a member.
-    "sismember" 3 [READONLY FAST] [INSPECT.at(1)] => Data(sismember);
+    "sismember" 3 [READONLY FAST] [INSPECT.at(1)] => Data(sismember), element: Some(2);
     /// Tells which of several strings are members.
-    "smismember" -3 [READONLY FAST] [READ.at(1)] => Data(smismember);
+    "smismember" -3 [READONLY FAST] [READ.at(1)] => Data(smismember), element: Some(2);
     /// Returns all members.
     "smembers" 2 [READONLY] [READ.at(1)] => Data(smembers);
     /// Returns random members.
-    "srandmember" -2 [READONLY] [READ.at(1)] => Data(srandmember);
+    "srandmember" -2 [READONLY] [READ.at(1)] => Data(srandmember), quick_words: 2;
     /// Removes and returns random members.
     "spop" -2 [WRITE FAST] [READ_DELETE.at(1)] => Data(spop);
     /// Iterates over the members.

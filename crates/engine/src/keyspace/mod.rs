@@ -11,7 +11,7 @@ pub use observers::{KeyRef, Observers, OwnedKey, Watch};
 use rand::rngs::SmallRng;
 use smallvec::SmallVec;
 use store::types::Type;
-use store::{Access, Db, Entry, KeyHash, Kind, Location, PREFETCHED, Payload, Record, Store};
+use store::{Access, Db, Entry, Found, KeyHash, Kind, Location, PREFETCHED, Payload, Record, Store, Value};
 pub use writer::Writer;
 
 use crate::args::Key;
@@ -39,8 +39,14 @@ fn position(shards: &[Lease], env: &Env, hash: KeyHash) -> usize {
 }
 
 #[inline(always)]
-fn checked<T: Type>(entry: Entry<'_>) -> Result<T::Ref<'_>> {
-    if entry.kind == T::KIND { Ok(T::view(entry.value)) } else { Err(Error::WrongType) }
+fn checked<T: Type>(kind: Kind, value: Value<'_>) -> Result<T::Ref<'_>> {
+    if kind == T::KIND { Ok(T::view(value)) } else { Err(Error::WrongType) }
+}
+
+#[inline(never)]
+fn insert(store: &mut Store, db: Db, key: Key, record: Record) -> Found {
+    let at = store.insert(db, key.hash, key.name, record);
+    store.found_at(at)
 }
 
 impl<'a> Keyspace<'a> {
@@ -89,31 +95,42 @@ impl<'a> Keyspace<'a> {
     /// Looks a key up for a client: it counts as a hit or a miss, but not as a use.
     #[inline(always)]
     pub fn inspect(&mut self, key: Key) -> Option<(&mut Store, Location)> {
+        self.find_counted(key).map(|(store, found)| (store, found.at))
+    }
+
+    #[inline(always)]
+    fn find_counted(&mut self, key: Key) -> Option<(&mut Store, Found)> {
         let (env, db) = (&self.env, self.caller.db);
         let shard = &mut *self.shards[position(self.shards, env, key.hash)];
-        let Some(at) = shard.find_to_read(env, db, key) else {
+        let Some(found) = shard.find_to_read(env, db, key) else {
             shard.stats.misses += 1;
             Event::KEY_MISS.publish(env, db, key.name);
             return None;
         };
         shard.stats.hits += 1;
-        Some((&mut shard.store, at))
+        Some((&mut shard.store, found))
+    }
+
+    #[inline(always)]
+    fn look_up(&mut self, key: Key) -> Option<(&Store, Found)> {
+        let no_touch = self.caller.no_touch;
+        let (store, found) = self.find_counted(key)?;
+        if !no_touch {
+            store.touch(found.at, Access::Read);
+        }
+        Some((store, found))
     }
 
     /// Reads a key of any type.
     #[inline(always)]
     pub fn read_any(&mut self, key: Key) -> Option<Entry<'_>> {
-        let no_touch = self.caller.no_touch;
-        let (store, at) = self.inspect(key)?;
-        if !no_touch {
-            store.touch(at, Access::Read);
-        }
-        Some(store.entry(at))
+        self.look_up(key).map(|(store, found)| store.entry(found.at))
     }
 
     #[inline(always)]
     pub fn read<T: Type>(&mut self, key: Key) -> Result<Option<T::Ref<'_>>> {
-        self.read_any(key).map(checked::<T>).transpose()
+        let Some((store, found)) = self.look_up(key) else { return Ok(None) };
+        checked::<T>(found.kind(), store.value(found)).map(Some)
     }
 
     /// Reads several keys at once, and stops at the first that is of none of these kinds.
@@ -140,20 +157,20 @@ impl<'a> Keyspace<'a> {
     #[inline]
     pub fn peek_any(&mut self, key: Key) -> Option<Entry<'_>> {
         let shard = &mut *self.shards[position(self.shards, &self.env, key.hash)];
-        shard.find(&self.env, self.caller.db, key).map(|at| shard.store.entry(at))
+        shard.find(&self.env, self.caller.db, key).map(|found| shard.store.entry(found.at))
     }
 
     #[inline]
     pub fn peek<T: Type>(&mut self, key: Key) -> Result<Option<T::Ref<'_>>> {
-        self.peek_any(key).map(checked::<T>).transpose()
+        self.peek_any(key).map(|entry| checked::<T>(entry.kind, entry.value)).transpose()
     }
 
     #[inline(always)]
-    fn open(&mut self, key: Key) -> (&mut Shard, &Env<'a>, Option<Location>) {
+    fn open(&mut self, key: Key) -> (&mut Shard, &Env<'a>, Option<Found>) {
         let shard = &mut *self.shards[position(self.shards, &self.env, key.hash)];
         let found = shard.find(&self.env, self.caller.db, key);
-        if let Some(at) = found {
-            shard.store.touch(at, Access::Write);
+        if let Some(found) = found {
+            shard.store.touch(found.at, Access::Write);
         }
         (shard, &self.env, found)
     }
@@ -165,31 +182,31 @@ impl<'a> Keyspace<'a> {
         Some(Writer::new(shard, env, key.name, found?, false))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write<'k, T: Type>(&'k mut self, key: Key<'k>) -> Result<Option<Writer<'k, T>>> {
         let (shard, env, found) = self.open(key);
-        found.map(|at| Self::existing(shard, env, key, at)).transpose()
+        found.map(|found| Self::existing(shard, env, key, found)).transpose()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write_or_create<'k, T: Type>(&'k mut self, key: Key<'k>) -> Result<Writer<'k, T>> {
         let db = self.caller.db;
         let (shard, env, found) = self.open(key);
-        if let Some(at) = found {
-            return Self::existing(shard, env, key, at);
+        if let Some(found) = found {
+            return Self::existing(shard, env, key, found);
         }
-        let at = shard.store.insert(db, key.hash, key.name, Record::new(T::KIND, Payload::EMPTY));
-        let mut writer = Writer::new(shard, env, key.name, at, true).never_empty(T::KIND == Kind::String);
+        let found = insert(&mut shard.store, db, key, Record::new(T::KIND, Payload::EMPTY));
+        let mut writer = Writer::new(shard, env, key.name, found, true).never_empty(T::KIND == Kind::String);
         T::initialize(&mut writer);
         Ok(writer)
     }
 
     #[inline(always)]
-    fn existing<'k, T: Type>(shard: &'k mut Shard, env: &'k Env, key: Key<'k>, at: Location) -> Result<Writer<'k, T>> {
-        if shard.store.entry(at).kind != T::KIND {
+    fn existing<'k, T: Type>(shard: &'k mut Shard, env: &'k Env, key: Key<'k>, found: Found) -> Result<Writer<'k, T>> {
+        if found.kind() != T::KIND {
             return Err(Error::WrongType);
         }
-        Ok(Writer::new(shard, env, key.name, at, false).never_empty(T::KIND == Kind::String))
+        Ok(Writer::new(shard, env, key.name, found, false).never_empty(T::KIND == Kind::String))
     }
 
     /// Replaces whatever the key holds with `record`, which is not empty. The caller announces the event.
@@ -197,19 +214,19 @@ impl<'a> Keyspace<'a> {
     pub fn put<'k>(&'k mut self, key: Key<'k>, record: Record) -> Writer<'k> {
         let (db, kind) = (self.caller.db, record.kind);
         let (shard, env, found) = self.open(key);
-        let mut writer = if let Some(at) = found {
-            let mut writer = Writer::new(shard, env, key.name, at, false);
+        let mut writer = if let Some(found) = found {
+            let mut writer = Writer::new(shard, env, key.name, found, false);
             if !env.settings.notify_keyspace_events.is_empty() {
                 writer.announce(Event::OVERWRITTEN);
-                if writer.entry().kind != kind {
+                if writer.kind() != kind {
                     writer.announce(Event::TYPE_CHANGED);
                 }
             }
             writer.overwrite(record);
             writer
         } else {
-            let at = shard.store.insert(db, key.hash, key.name, record);
-            Writer::new(shard, env, key.name, at, true)
+            let found = insert(&mut shard.store, db, key, record);
+            Writer::new(shard, env, key.name, found, true)
         };
         writer.changed_quietly();
         writer.never_empty(kind == Kind::String)
@@ -225,7 +242,7 @@ impl<'a> Keyspace<'a> {
     pub fn take(&mut self, key: Key) -> Option<Record<'static>> {
         let db = self.caller.db;
         let (shard, env, found) = self.open(key);
-        let record = shard.store.take(found?);
+        let record = shard.store.take(found?.at);
         shard.observers.key_changed(env, db, key.name);
         Some(record)
     }

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use store::types::Type;
-use store::{Location, Slot};
+use store::{Found, Slot};
 
 use super::{Event, Observers};
 use crate::context::Env;
@@ -28,8 +28,8 @@ pub struct Writer<'k, T = ()> {
 
 impl<'k, T> Writer<'k, T> {
     #[inline(always)]
-    pub(super) fn new(shard: &'k mut Shard, env: &'k Env<'k>, key: &'k [u8], at: Location, is_new: bool) -> Self {
-        let (slot, observers) = (shard.store.slot(at), &mut shard.observers);
+    pub(super) fn new(shard: &'k mut Shard, env: &'k Env<'k>, key: &'k [u8], found: Found, is_new: bool) -> Self {
+        let (slot, observers) = (shard.store.open(found), &mut shard.observers);
         Self { slot, observers, env, key, is_new, is_changed: false, may_empty: true, of_type: PhantomData }
     }
 

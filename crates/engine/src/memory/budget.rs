@@ -6,6 +6,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, AtomicUsize};
+use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
@@ -16,6 +17,8 @@ use crate::error::{Error, Result};
 use crate::shard::Shard;
 
 const UNLIMITED: isize = isize::MAX / 2;
+/// The time between purges while memory is plentiful.
+const UNHURRIED_PURGE: Duration = Duration::from_secs(2);
 /// A share of a tiny `maxmemory` must still let clients connect and raise it.
 const MIN_CLIENT_LIMIT: usize = 4 << 20;
 
@@ -30,6 +33,8 @@ struct Accounts {
     /// The memory that nothing explained at the last look, and the least that it has been since the last purge.
     unexplained: usize,
     after_purge: usize,
+    /// The uptime of the last purge.
+    purged_at: Duration,
 }
 
 #[derive(Default)]
@@ -58,7 +63,7 @@ impl Budget {
             startup: overhead,
             unexplained: overhead,
             after_purge: overhead,
-            allowed: 0,
+            ..Accounts::default()
         });
         let budget = Self { accounts, ..Self::default() };
         budget.configure(settings);
@@ -214,6 +219,12 @@ impl Budget {
         let tolerance = (scale / 256).clamp(1 << 20, 64 << 20);
         let mut unexplained = look();
         if unexplained > accounts.after_purge + tolerance {
+            // Buffers for large values come and go, and faulting their pages in again is slow.
+            let uptime = engine.host.uptime();
+            if self.room() > 2 * unexplained as isize && uptime < accounts.purged_at + UNHURRIED_PURGE {
+                return;
+            }
+            accounts.purged_at = uptime;
             self.request_purge(engine);
             engine.host.purge();
             unexplained = look();

@@ -33,7 +33,7 @@ bitflags::bitflags! {
         // The rest are not among the flags that Redis shows.
         /// In the ACL category `@dangerous`, though not `ADMIN`.
         const DANGEROUS = 1 << 16;
-        /// Not `FAST`, but with few arguments as quick. Only a sample of such calls is timed.
+        /// Not `FAST`, but with few arguments as quick.
         const BRIEF = 1 << 17;
         /// Runs with every shard leased.
         const ALL_SHARDS = 1 << 18;
@@ -99,6 +99,10 @@ pub struct Command {
     pub(crate) keys: &'static [KeySpec],
     pub(crate) handler: Handler,
     pub(crate) merge: Option<Merge>,
+    /// The position of the first field or member that it looks up, for prefetching.
+    pub(crate) element: Option<u8>,
+    /// A call of at most this many words is quick, so only a sample of such calls is timed. `FAST` and `BRIEF` set it.
+    pub(crate) quick_words: u8,
     /// Adds the shards that a call needs beyond those of its keys.
     pub(crate) reach: Option<fn(&mut Reach, &Session, Call)>,
     /// Its ACL categories besides those that its flags imply, where they are not its group's.
@@ -117,7 +121,7 @@ pub struct Command {
     /// The position of the first key where that is fixed, or else 0.
     pub(crate) first_key: usize,
     pub(crate) has_one_key: bool,
-    /// Whether it can run as part of a split batch.
+    /// Whether each of its keys needs nothing but its own shard.
     pub(crate) separates: bool,
     pub(crate) has_subcommands: bool,
 }
@@ -133,6 +137,8 @@ impl Command {
             keys: &[],
             handler,
             merge: None,
+            element: None,
+            quick_words: 0,
             reach: None,
             needs: None,
             subject: None,
@@ -151,6 +157,12 @@ impl Command {
     #[inline]
     pub(crate) fn is(&self, flags: Flags) -> bool {
         self.flags.intersects(flags)
+    }
+
+    /// Whether it can run as part of a split batch, where no room can be made for it.
+    #[inline]
+    pub(crate) fn splits(&self, engine: &Engine) -> bool {
+        self.separates && (!self.is(Flags::RESERVES) || engine.budget.limit() == 0)
     }
 
     #[inline]

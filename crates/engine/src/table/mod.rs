@@ -18,6 +18,8 @@ use crate::call::Words;
 use crate::commands::FAMILIES;
 use crate::error::{Error, MAX_QUOTED, quoted};
 
+/// With more words than this, no command counts as quick.
+const FEW_WORDS: u8 = 16;
 const SLOTS: usize = 2048;
 const NO_PARENT: u16 = u16::MAX;
 
@@ -170,7 +172,10 @@ fn derive_fields(command: &mut Command, index: usize) {
     command.separates = matches!(command.handler, Handler::Data(_))
         && (command.has_one_key || command.merge.is_some())
         && command.reach.is_none()
-        && !command.is(Flags::BLOCKING | Flags::ALL_SHARDS | Flags::RESERVES);
+        && !command.is(Flags::BLOCKING | Flags::ALL_SHARDS);
+    if command.is(Flags::FAST | Flags::BRIEF) {
+        command.quick_words = FEW_WORDS;
+    }
 }
 
 #[cfg(test)]

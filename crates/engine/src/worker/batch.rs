@@ -19,7 +19,7 @@ use crate::context::{Caller, Context, Env};
 use crate::keyspace::Keyspace;
 use crate::order::Lease;
 use crate::stats::Counters;
-use crate::table::{Command, Flags, Handler, TABLE, commands};
+use crate::table::{Command, Handler, TABLE, commands};
 
 /// A command that is not quick may have a long reply, so it takes this many places of a window.
 const SLOW_WEIGHT: usize = 4;
@@ -167,7 +167,7 @@ impl Batch {
             let words =
                 Words { buffer: if parsed.inline { &self.unquoted } else { input }, spans: &self.spans[first..] };
             let command = table.resolve(words);
-            let is_quick = command.is_none_or(|command| command.is(Flags::FAST | Flags::BRIEF));
+            let is_quick = command.is_none_or(|command| command.quick_words > 0);
             let weight = if is_quick { 1 } else { SLOW_WEIGHT.min(window.div_ceil(16)) };
             window = window.saturating_sub(weight + words.len() / WORDS_PER_PLACE);
             if words.len() > 0 {
@@ -198,7 +198,29 @@ impl Batch {
     /// Prefetches for the requests after this one, where one store holds all keys.
     #[inline(always)]
     pub fn prefetch(&self, store: &Store, index: usize) {
-        prefetch(store, &self.requests, index, |request| (request.db, request.hash));
+        self.prefetch_among(store, &self.requests, index, |request| (request.db, request.hash, request));
+    }
+
+    /// Call it before running each of `items` in turn.
+    #[inline(always)]
+    fn prefetch_among<'a, T>(
+        &'a self,
+        store: &Store,
+        items: &'a [T],
+        index: usize,
+        target: impl Fn(&'a T) -> (Db, KeyHash, &'a Request) + Clone,
+    ) {
+        if index.is_multiple_of(PREFETCHED) && items.len() > index + 1 {
+            self.prefetch_group(store, items[index..].iter().take(PREFETCHED).map(target));
+        }
+    }
+
+    #[inline(never)]
+    fn prefetch_group<'a>(&self, store: &Store, targets: impl Iterator<Item = (Db, KeyHash, &'a Request)> + Clone) {
+        Store::prefetch(targets.clone().map(|(db, hash, _)| (store, db, hash)));
+        store.prefetch_elements(targets.filter_map(|(db, hash, request)| {
+            Some((db, hash, self.words(request).get(request.command?.element?.into())?))
+        }));
     }
 
     /// Runs one shard's part.
@@ -211,7 +233,8 @@ impl Batch {
         let (mut cx, client_limit) = (Context::new(keys, replies, &commands()[0]), engine.budget.client_limit());
         let (mut lane, mut lane_start) = (0, 0);
         for (index, step) in steps.iter().enumerate() {
-            prefetch(&cx.keys.shards[0].store, steps, index, |step| (step.db, step.hash));
+            let target = |step: &Step| (step.db, step.hash, &self.requests[step.request as usize]);
+            self.prefetch_among(&cx.keys.shards[0].store, steps, index, target);
             let request = &self.requests[step.request as usize];
             let (call, start) = (self.call(request).expect("only calls are split"), cx.reply.mark());
             let held = cx.reply.own_len();
@@ -239,17 +262,4 @@ impl Batch {
             ends.push(cx.reply.mark());
         }
     }
-}
-
-/// Call it before running each of `items` in turn.
-#[inline(always)]
-fn prefetch<T>(store: &Store, items: &[T], index: usize, key_of: impl Fn(&T) -> (Db, KeyHash) + Copy) {
-    if index.is_multiple_of(PREFETCHED) && items.len() > index + 1 {
-        prefetch_group(store, items[index..].iter().map(key_of));
-    }
-}
-
-#[inline(never)]
-fn prefetch_group(store: &Store, keys: impl Iterator<Item = (Db, KeyHash)>) {
-    Store::prefetch(keys.map(|(db, hash)| (store, db, hash)));
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 
 use bytes::{Buf, Bytes};
-use resp::Reply;
+use resp::{Parser, Remainder, Reply};
 use smallvec::SmallVec;
 use store::MIN_MAPPED;
 
@@ -14,6 +14,8 @@ use crate::Stream;
 const READ_SIZE: usize = 16 << 10;
 /// Larger buffers are freed, not kept for the next connection.
 const MAX_POOLED: usize = 512 << 10;
+/// What a buffer that is fitted to a request has to spare, for the arguments after its large one.
+const SLACK: usize = 1 << 10;
 const POOL_BYTES: usize = 1 << 20;
 /// The most pieces for one system call.
 const MAX_PIECES: usize = 64;
@@ -96,15 +98,34 @@ impl Input {
 
     /// Makes it shareable until the next [`Self::consume`], if the first `len` bytes are very many and nearly all.
     pub fn share_if_mostly(&mut self, len: usize) -> Option<Bytes> {
-        if len >= MIN_MAPPED && len >= self.bytes.len() - self.bytes.len() / 8 {
+        let is_fitted = len > MAX_POOLED && self.bytes.capacity() <= len + SLACK;
+        if is_fitted || (len >= MIN_MAPPED && len >= self.bytes.len() - self.bytes.len() / 8) {
             self.shared = Some(std::mem::take(&mut self.bytes).into());
         }
         self.shared.clone()
     }
 
+    /// Once an eighth of a large request has arrived, moves it to a buffer of its own size, which can then be stored as
+    /// it is. Returns how many of its bytes are missing from such a buffer, or else 0.
+    #[inline]
+    pub fn fit_request(&mut self, parser: &Parser) -> usize {
+        let present = self.unread().len();
+        let Some(Remainder { bytes: len @ MAX_POOLED..MIN_MAPPED, .. }) =
+            (present >= MAX_POOLED / 8).then(|| parser.remainder(self.unread())).flatten()
+        else {
+            return 0;
+        };
+        if (len / 8..=len / 2).contains(&present) && self.bytes.capacity() != len + SLACK {
+            let mut bytes = Vec::with_capacity(len + SLACK);
+            bytes.extend_from_slice(self.unread());
+            *self = Self { bytes, ..Self::default() };
+        }
+        if self.bytes.capacity() == len + SLACK && self.start == 0 { len.saturating_sub(present) } else { 0 }
+    }
+
     /// The buffer, with room for a read. It grows with what has arrived, never with what was announced.
-    pub fn make_room(&mut self) -> &mut Vec<u8> {
-        if self.bytes.capacity() - self.bytes.len() < READ_SIZE / 2 {
+    pub fn make_room(&mut self, is_fitted: bool) -> &mut Vec<u8> {
+        if self.bytes.capacity() - self.bytes.len() < READ_SIZE / 2 && !is_fitted {
             // Moving only when half is gone keeps a long pipeline linear.
             if self.start >= self.unread().len() {
                 self.discard_consumed();

@@ -157,9 +157,10 @@ impl Connection {
     }
 
     pub fn receive(&mut self, env: &Env) {
-        let mut total = 0;
-        while self.wants_input() && total < READ_QUANTUM {
-            let buffer = self.input.make_room();
+        let missing = if self.has_requests { 0 } else { self.input.fit_request(&self.parser) };
+        let (mut total, quantum) = (0, if missing > 0 { missing } else { READ_QUANTUM });
+        while self.wants_input() && total < quantum {
+            let buffer = self.input.make_room(missing > 0);
             let before = buffer.len();
             let flow = self.stream.receive(buffer).unwrap_or_else(|_| {
                 self.is_dead = true;

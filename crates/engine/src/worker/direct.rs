@@ -57,7 +57,9 @@ impl Runner<'_> {
                 self.tick();
             } else if until_separable && lane.connection.session.is_plain() {
                 let ahead = batch.requests[lane.next..lane.end].get(..WORTH_SPLITTING);
-                if ahead.is_some_and(|ahead| ahead.iter().all(|it| it.command.is_some_and(|it| it.separates))) {
+                if ahead
+                    .is_some_and(|ahead| ahead.iter().all(|it| it.command.is_some_and(|it| it.splits(self.engine()))))
+                {
                     return;
                 }
             }
@@ -83,7 +85,12 @@ impl Runner<'_> {
             let client = cx.keys.caller.client.0;
             cx.engine().observe(|| Moment::Request { client });
             cx.engine().observe(|| Moment::Run { client, at: Position::after(cx.keys.shards[0].applied, cx.now()) });
-            cx.run(None, call);
+            match cx.try_run(None, call) {
+                Ok(()) => {}
+                // It runs again on its own, where room can be made.
+                Err(Error::OutOfMemory { wanted: 1.. }) => break,
+                Err(error) => cx.fail(call.command, &error),
+            }
             next += 1;
             if !call.command.is(Flags::READONLY) {
                 let shard = &mut cx.keys.shards[0];

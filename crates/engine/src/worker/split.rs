@@ -106,7 +106,9 @@ impl Splitter {
             batch.sources[index].caller = session.caller();
             let mut next = lane.next;
             while next < lane.end && lane.has_next() && session.is_plain() {
-                let Some(call) = batch.call(&batch.requests[next]).filter(|call| call.command.separates) else { break };
+                let Some(call) = batch.call(&batch.requests[next]).filter(|call| call.command.splits(engine)) else {
+                    break;
+                };
                 if !session.may_run(call) {
                     break;
                 }

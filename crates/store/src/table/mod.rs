@@ -77,6 +77,13 @@ impl Table {
         Some(Position::new(index, segment.find(hash, is_wanted)?))
     }
 
+    /// The first entry with the key's tag, which is nearly always the key's if that is present.
+    #[inline(always)]
+    pub fn find_likely(&self, hash: KeyHash) -> Option<Position> {
+        let (index, segment) = self.segment_at(hash.place())?;
+        Some(Position::new(index, segment.home_of(hash).likely_entry(hash)?))
+    }
+
     #[inline(always)]
     pub fn home_of(&self, hash: KeyHash) -> Option<Home<'_>> {
         self.segment_at(hash.place()).map(|(_, segment)| segment.home_of(hash))

@@ -139,11 +139,11 @@ impl Home<'_> {
 
     /// The first entry with the key's tag.
     #[inline(always)]
-    pub fn likely_entry(self, hash: KeyHash) -> Option<Handle> {
+    pub fn likely_entry(self, hash: KeyHash) -> Option<(Cell, Handle)> {
         match self.bucket.matching(hash.tag()).next() {
-            Some(slot) => Some(self.bucket.handle(slot)),
+            Some(slot) => Some((Cell::new(hash.home(), slot), self.bucket.handle(slot))),
             None if self.bucket.overflow() == 0 => None,
-            None => self.segment.find(hash, |_| true).map(|(_, handle)| handle),
+            None => self.segment.find_displaced(hash),
         }
     }
 }
@@ -200,6 +200,11 @@ impl Segment {
             }
         }
         None
+    }
+
+    #[cold]
+    fn find_displaced(&self, hash: KeyHash) -> Option<(Cell, Handle)> {
+        self.find(hash, |_| true)
     }
 
     /// The key must be absent, and the segment not full.

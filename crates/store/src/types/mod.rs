@@ -14,6 +14,7 @@ pub mod sorted_set;
 pub mod stream;
 pub mod string;
 
+pub(crate) use map::Table as MapTable;
 pub use map::{Draft, Element, Holder, Limits, Score};
 
 use crate::{Entry, Kind, Slot, Value};

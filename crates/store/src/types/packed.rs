@@ -5,7 +5,7 @@
 /// The bytes that `number` takes.
 #[inline]
 pub fn number_size(number: u64) -> usize {
-    (number | 1).ilog2() as usize / 7 + 1
+    if number < 0x80 { 1 } else { number.ilog2() as usize / 7 + 1 }
 }
 
 /// Writes at the start of `out`, and returns the rest of it.

@@ -15,13 +15,13 @@ use crate::commands::prelude::*;
 
 declare! { Geo:
     /// Adds members at coordinates, or moves them.
-    "geoadd" -5 [WRITE DENYOOM BRIEF] [UPDATE.at(1)] => Data(geoadd);
+    "geoadd" -5 [WRITE DENYOOM BRIEF] [UPDATE.at(1)] => Data(geoadd), element: Some(4);
     /// Returns the coordinates of members.
-    "geopos" -2 [READONLY BRIEF] [READ.at(1)] => Data(geopos);
+    "geopos" -2 [READONLY BRIEF] [READ.at(1)] => Data(geopos), element: Some(2);
     /// Returns the standard geohashes of members.
-    "geohash" -2 [READONLY BRIEF] [READ.at(1)] => Data(geohash);
+    "geohash" -2 [READONLY BRIEF] [READ.at(1)] => Data(geohash), element: Some(2);
     /// Returns the distance between two members.
-    "geodist" -4 [READONLY BRIEF] [READ.at(1)] => Data(geodist);
+    "geodist" -4 [READONLY BRIEF] [READ.at(1)] => Data(geodist), element: Some(2);
 }
 
 fn read_point(args: &mut Args) -> Result<Point> {

@@ -15,15 +15,15 @@ use crate::keyspace::Writer;
 
 declare! { Hash:
     /// Sets fields, and returns how many are new.
-    "hset" -4 [WRITE DENYOOM FAST] [UPDATE.at(1)] => Data(hset);
+    "hset" -4 [WRITE DENYOOM FAST] [UPDATE.at(1)] => Data(hset), element: Some(2);
     /// Sets fields.
-    "hmset" -4 [WRITE DENYOOM FAST] [UPDATE.at(1)] => Data(hmset);
+    "hmset" -4 [WRITE DENYOOM FAST] [UPDATE.at(1)] => Data(hmset), element: Some(2);
     /// Sets a field if it does not exist.
-    "hsetnx" 4 [WRITE DENYOOM FAST] [INSERT.at(1)] => Data(hsetnx);
+    "hsetnx" 4 [WRITE DENYOOM FAST] [INSERT.at(1)] => Data(hsetnx), element: Some(2);
     /// Returns a field's value.
-    "hget" 3 [READONLY FAST] [READ.at(1)] => Data(hget);
+    "hget" 3 [READONLY FAST] [READ.at(1)] => Data(hget), element: Some(2);
     /// Returns the values of several fields.
-    "hmget" -3 [READONLY FAST] [READ.at(1)] => Data(hmget);
+    "hmget" -3 [READONLY FAST] [READ.at(1)] => Data(hmget), element: Some(2);
     /// Returns all fields with their values.
     "hgetall" 2 [READONLY] [READ.at(1)] => Data(hgetall);
     /// Returns all fields.
@@ -33,19 +33,19 @@ declare! { Hash:
     /// Returns the number of fields.
     "hlen" 2 [READONLY FAST] [INSPECT.at(1)] => Data(hlen);
     /// Tells whether a field exists.
-    "hexists" 3 [READONLY FAST] [INSPECT.at(1)] => Data(hexists);
+    "hexists" 3 [READONLY FAST] [INSPECT.at(1)] => Data(hexists), element: Some(2);
     /// Returns the length of a field's value.
-    "hstrlen" 3 [READONLY FAST] [INSPECT.at(1)] => Data(hstrlen);
+    "hstrlen" 3 [READONLY FAST] [INSPECT.at(1)] => Data(hstrlen), element: Some(2);
     /// Removes fields.
-    "hdel" -3 [WRITE FAST] [DELETE.at(1)] => Data(hdel);
+    "hdel" -3 [WRITE FAST] [DELETE.at(1)] => Data(hdel), element: Some(2);
     /// Returns the values of fields, and removes them.
     "hgetdel" -5 [WRITE FAST] [READ_DELETE.at(1)] => Data(hgetdel);
     /// Adds an integer to a field.
-    "hincrby" 4 [WRITE DENYOOM FAST] [READ_UPDATE.at(1)] => Data(hincrby);
+    "hincrby" 4 [WRITE DENYOOM FAST] [READ_UPDATE.at(1)] => Data(hincrby), element: Some(2);
     /// Adds a decimal number to a field.
-    "hincrbyfloat" 4 [WRITE DENYOOM FAST] [READ_UPDATE.at(1)] => Data(hincrbyfloat);
+    "hincrbyfloat" 4 [WRITE DENYOOM FAST] [READ_UPDATE.at(1)] => Data(hincrbyfloat), element: Some(2);
     /// Returns random fields.
-    "hrandfield" -2 [READONLY] [READ.at(1)] => Data(hrandfield);
+    "hrandfield" -2 [READONLY] [READ.at(1)] => Data(hrandfield), quick_words: 2;
     /// Iterates over the fields.
     "hscan" -3 [READONLY] [READ.at(1)] => Data(hscan);
 }

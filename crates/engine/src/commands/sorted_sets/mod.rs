@@ -16,23 +16,25 @@ use super::prelude::*;
 
 declare! { SortedSet:
     /// Adds members, or changes their scores.
-    "zadd" -4 [WRITE DENYOOM FAST] [UPDATE.at(1)] => Data(zadd);
+    "zadd" -4 [WRITE DENYOOM FAST] [UPDATE.at(1)] => Data(zadd), element: Some(3);
     /// Adds to a member's score.
-    "zincrby" 4 [WRITE DENYOOM FAST] [READ_UPDATE.at(1)] => Data(zincrby);
+    "zincrby" 4 [WRITE DENYOOM FAST] [READ_UPDATE.at(1)] => Data(zincrby), element: Some(3);
     /// Removes members.
-    "zrem" -3 [WRITE FAST] [DELETE.at(1)] => Data(zrem);
+    "zrem" -3 [WRITE FAST] [DELETE.at(1)] => Data(zrem), element: Some(2);
     /// Returns the number of members.
     "zcard" 2 [READONLY FAST] [INSPECT.at(1)] => Data(zcard);
     /// Returns a member's score.
-    "zscore" 3 [READONLY FAST] [READ.at(1)] => Data(zscore);
+    "zscore" 3 [READONLY FAST] [READ.at(1)] => Data(zscore), element: Some(2);
     /// Returns the scores of several members.
-    "zmscore" -3 [READONLY FAST] [READ.at(1)] => Data(zmscore);
+    "zmscore" -3 [READONLY FAST] [READ.at(1)] => Data(zmscore), element: Some(2);
     /// Returns a member's rank, from the lowest score up.
-    "zrank" -3 [READONLY FAST] [READ.at(1)] => Data(|cx, args| rank(cx, args, Direction::Ascending));
+    "zrank" -3 [READONLY FAST] [READ.at(1)]
+        => Data(|cx, args| rank(cx, args, Direction::Ascending)), element: Some(2);
     /// Returns a member's rank, from the highest score down.
-    "zrevrank" -3 [READONLY FAST] [READ.at(1)] => Data(|cx, args| rank(cx, args, Direction::Descending));
+    "zrevrank" -3 [READONLY FAST] [READ.at(1)]
+        => Data(|cx, args| rank(cx, args, Direction::Descending)), element: Some(2);
     /// Returns random members.
-    "zrandmember" -2 [READONLY] [READ.at(1)] => Data(zrandmember);
+    "zrandmember" -2 [READONLY] [READ.at(1)] => Data(zrandmember), quick_words: 2;
     /// Iterates over the members.
     "zscan" -3 [READONLY] [READ.at(1)] => Data(zscan);
 }

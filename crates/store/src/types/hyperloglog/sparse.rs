@@ -6,11 +6,15 @@
 //! 1vvvvvnn           n + 1 registers of value v + 1
 //! ```
 
+use multiversion::multiversion;
+
 use super::{Fault, REGISTERS, Registers};
 
 const MAX_VALUE: u8 = 32;
 const MAX_VALUE_RUN: usize = 4;
 const MAX_SHORT_ZEROS: usize = 64;
+/// The bytes that a search skips in one step.
+const BLOCK: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Run {
@@ -85,7 +89,7 @@ pub(super) struct Place {
 
 pub(super) fn locate(sparse: &[u8], index: usize) -> Result<Place, Fault> {
     let (mut at, mut first) = approach(sparse, index);
-    let mut previous = at;
+    let mut previous = at.saturating_sub(1 + usize::from(at > 0 && is_second_byte(sparse, at - 1)));
     loop {
         let run = first_run(&sparse[at..]).ok_or(Fault::Corrupt)?;
         if index < first + run.len {
@@ -95,29 +99,52 @@ pub(super) fn locate(sparse: &[u8], index: usize) -> Result<Place, Fault> {
     }
 }
 
-/// The byte and the register at which some run shortly before `index` starts. Adds up to eight runs in one step.
+/// Whether a byte begins a two-byte run, unless it ends one.
+#[inline(always)]
+fn looks_long(byte: u8) -> bool {
+    byte.cast_signed() >= 0x40
+}
+
+/// Right only where no three bytes in a row look long.
+fn is_second_byte(sparse: &[u8], at: usize) -> bool {
+    let looks_long_before = |distance| at.checked_sub(distance).is_some_and(|at| looks_long(sparse[at]));
+    looks_long_before(1) && !looks_long_before(2)
+}
+
+/// The byte and the register at which some run starts that is not after `index`'s. It adds up a block at a time.
+#[multiversion(targets("x86_64+avx2"))]
 fn approach(sparse: &[u8], index: usize) -> (usize, usize) {
-    const EACH_BYTE: u64 = 0x0101_0101_0101_0101;
-    const EVEN_BYTES: u64 = 0x00ff_00ff_00ff_00ff;
-    let (mut behind, mut ahead) = ((0, 0), (0, 0));
-    while let Some(&bytes) = sparse[ahead.0..].first_chunk() {
-        let word = u64::from_le_bytes(bytes);
-        let long_zeros = word & !(word >> 1) & (EACH_BYTE * 0x40);
-        let (width, len) = if long_zeros & 0xff != 0 {
-            (2, usize::from(u16::from_be_bytes([bytes[0] & 63, bytes[1]])) + 1)
-        } else {
-            let before_long_zeros = ((long_zeros & long_zeros.wrapping_neg()) >> 6).wrapping_sub(1);
-            let length_bits = (EACH_BYTE * 63) ^ ((word >> 7 & EACH_BYTE) * 60);
-            let lens = ((word & length_bits) + EACH_BYTE) & before_long_zeros;
-            let pairs = (lens & EVEN_BYTES) + (lens >> 8 & EVEN_BYTES);
-            (long_zeros.trailing_zeros() as usize / 8, (pairs.wrapping_mul(0x0001_0001_0001_0001) >> 48) as usize)
-        };
-        if ahead.1 + len > index {
-            break;
-        }
-        (behind, ahead) = (ahead, (ahead.0 + width, ahead.1 + len));
+    let Some(first_block) = sparse.first_chunk::<BLOCK>() else { return (0, 0) };
+    let mut padded = [0; BLOCK + 2];
+    padded[2..].copy_from_slice(first_block);
+    let (mut at, mut first, mut window) = (0, 0, Some(&padded));
+    while let Some(bytes) = window
+        && let Some(len) = registers_in(bytes)
+        && first + len <= index
+    {
+        (at, first) = (at + BLOCK, first + len);
+        window = sparse[at - 2..].first_chunk();
     }
-    behind
+    if is_second_byte(sparse, at) { (at - 1, first - 256 * usize::from(sparse[at - 1] & 63)) } else { (at, first) }
+}
+
+/// What a block adds to the count of registers, given with the two bytes before it. `None` if that is not enough to tell
+/// where its runs start, which takes two long runs of zeros side by side.
+#[inline(always)]
+fn registers_in(window: &[u8; BLOCK + 2]) -> Option<usize> {
+    // Masks in place of branches, so that this becomes vector code.
+    let mask = |byte| u8::from(looks_long(byte)).wrapping_neg();
+    let (mut low, mut high, mut unclear) = (0, 0, 0);
+    for at in 0..BLOCK {
+        let byte = window[at + 2];
+        let (two_before, before, own) = (mask(window[at]), mask(window[at + 1]), mask(byte));
+        let (first, second) = (own & !before, before & !two_before);
+        let len = byte & (second | if byte >= 0x80 { 3 } else { 63 });
+        low += u16::from(len & !first) + u16::from(1 & !first);
+        high += u16::from(len & first);
+        unclear |= two_before & before & own;
+    }
+    if unclear == 0 { Some(256 * usize::from(high) + usize::from(low)) } else { None }
 }
 
 impl Place {

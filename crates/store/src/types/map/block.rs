@@ -15,6 +15,7 @@ use wide::u8x16;
 use super::holder::Buffer;
 use super::outside::Outside;
 use super::record::Stored;
+use crate::entries::are_equal;
 
 const COUNT_SIZE: usize = 2;
 /// A record's tag and end.
@@ -25,7 +26,7 @@ pub struct Tag(u8);
 
 impl Tag {
     /// Tags need no secret seed: a block is short, and equal tags only make its search linear.
-    #[inline]
+    #[inline(always)]
     pub fn of(key: &[u8]) -> Self {
         const HASHER: ahash::RandomState = ahash::RandomState::with_seeds(1, 2, 3, 4);
         let mut hasher = HASHER.build_hasher();
@@ -74,30 +75,34 @@ impl<'a> Block<'a> {
 
     #[inline(always)]
     pub fn find(self, tag: Tag, key: &[u8], outside: &Outside) -> Option<usize> {
-        for first in (0..self.len()).step_by(32) {
-            let mut matches = self.matching(tag, first) | self.matching(tag, first + 16) << 16;
-            matches &= u32::MAX >> (first + 32).saturating_sub(self.len());
+        let mut first = 0;
+        while first < self.len() {
+            let mut matches = self.matching(tag, first);
             while matches != 0 {
                 let index = first + matches.trailing_zeros() as usize;
-                if self.get(index).key.resolve(outside) == key {
+                if index >= self.len() {
+                    return None;
+                } else if are_equal(self.get(index).key.resolve(outside), key) {
                     return Some(index);
                 }
                 matches &= matches - 1;
             }
+            first += 32;
         }
         None
     }
 
-    /// A bit for each of the sixteen bytes from `first` on that equals `tag`.
+    /// A bit for each of the 32 bytes from `first` on that equals `tag`.
     #[inline(always)]
     fn matching(self, tag: Tag, first: usize) -> u32 {
-        let rest = self.tags.get(first..).unwrap_or_default();
-        match rest.first_chunk() {
-            Some(&tags) => u8x16::from_array(tags).simd_eq(u8x16::splat(tag.0)).to_bitmask(),
-            None => rest
-                .iter()
-                .take(self.len().saturating_sub(first))
-                .rfold(0, |bits, &byte| bits << 1 | u32::from(byte == tag.0)),
+        let in_half = |tags: [u8; 16]| u8x16::from_array(tags).simd_eq(u8x16::splat(tag.0)).to_bitmask();
+        match self.tags[first..].first_chunk::<32>() {
+            Some(&tags) => {
+                let [low, high] = bytemuck::cast(tags);
+                in_half(low) | in_half(high) << 16
+            }
+            // So short a block has only a few records.
+            None => self.tags[..self.len()].iter().rfold(0, |bits, &byte| bits << 1 | u32::from(byte == tag.0)),
         }
     }
 

@@ -56,17 +56,17 @@ impl Buffer for Vec<u8> {
 }
 
 impl Buffer for Slot<'_> {
-    #[inline]
+    #[inline(always)]
     fn bytes(&self) -> &[u8] {
         Slot::value(self).packed().expect("the value is packed")
     }
 
-    #[inline]
+    #[inline(always)]
     fn bytes_mut(&mut self) -> &mut [u8] {
         self.packed_mut()
     }
 
-    #[inline]
+    #[inline(always)]
     fn set_size(&mut self, size: usize) -> &mut [u8] {
         let old = self.bytes().len();
         self.splice(old.min(size)..old, size.saturating_sub(old));
@@ -75,12 +75,12 @@ impl Buffer for Slot<'_> {
 }
 
 impl Holder for Slot<'_> {
-    #[inline]
+    #[inline(always)]
     fn value(&self) -> Value<'_> {
         Slot::value(self)
     }
 
-    #[inline]
+    #[inline(always)]
     fn object_mut<T: Object>(&mut self) -> Option<&mut T> {
         Slot::object_mut(self)
     }

@@ -18,7 +18,7 @@ pub use holder::{Draft, Holder};
 pub use order::Score;
 use outside::NOTHING;
 use record::Stored;
-pub(super) use table::Table;
+pub(crate) use table::Table;
 
 use crate::{Deadline, Kind, MAX_PACKED, Value, allocation_size};
 

@@ -97,18 +97,19 @@ impl<'a> Stored<'a> {
     }
 
     /// `out` must be [`Self::size`] bytes long.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, out: &mut [u8]) {
-        let mut out = packed::write_number(out, self.head());
-        let mut put = |bytes: &[u8]| out.split_off_mut(..bytes.len()).expect("room was made").copy_from_slice(bytes);
-        if self.flags() != 0 {
-            put(&[self.flags()]);
+        let (mut out, flags) = (packed::write_number(out, self.head()), self.flags());
+        if flags != 0 {
+            *out.split_off_first_mut().expect("room was made") = flags;
         }
-        put(self.key.bytes());
-        put(self.value.bytes());
         if self.deadline.is_set() {
-            put(&self.deadline.to_bytes());
+            let end = out.len() - 8;
+            out.split_off_mut(end..).expect("room was made").copy_from_slice(&self.deadline.to_bytes());
         }
+        let (key, value) = out.split_at_mut(self.key.bytes().len());
+        key.copy_from_slice(self.key.bytes());
+        value.copy_from_slice(self.value.bytes());
     }
 
     #[inline]

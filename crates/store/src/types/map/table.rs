@@ -87,6 +87,11 @@ impl Table {
         Search { tag, path, block, index: block.find(tag, key, &self.outside) }
     }
 
+    /// Loads the blocks of up to [`crate::PREFETCHED`] keys into the processor's cache.
+    pub fn prefetch<'a>(keys: impl Iterator<Item = (&'a Self, &'a [u8])>) {
+        Tree::prefetch(keys.map(|(table, key)| (&table.by_hash, table.hasher.hash(key).place())));
+    }
+
     #[inline]
     pub fn get(&self, key: &[u8]) -> Option<Element<'_>> {
         let Search { block, index, .. } = self.search(key);

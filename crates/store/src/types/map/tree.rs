@@ -4,10 +4,12 @@
 //! cut a full block in two. The counts give ranks, and with them fair random choice. A change touches one path from
 //! the root, so the tree grows and shrinks without a pause, however its keys are spread.
 
+use arrayvec::ArrayVec;
+
 use super::block::{self, Block, Edit};
 use super::{SLICE_BYTES, vec_bytes};
-use crate::allocation_size;
-use crate::pages::prefetch;
+use crate::pages::{CACHE_LINE, prefetch, prefetch_start};
+use crate::{PREFETCHED, allocation_size};
 
 const MIN_RECORDS: usize = 8;
 const MAX_RECORDS: usize = 32;
@@ -15,7 +17,6 @@ const MIN_CHILDREN: usize = 16;
 const MAX_CHILDREN: usize = 63;
 /// A [`Path`] has room for ten levels, which hold at least 2^40 records.
 const STEP_BITS: u32 = 6;
-const CACHE_LINE: usize = 64;
 
 /// Sorts after everything to its left, and not after anything to its right.
 pub trait Separator: Clone {
@@ -62,15 +63,6 @@ pub struct Tree<S> {
 impl<S> Default for Tree<S> {
     fn default() -> Self {
         Self { root: Node::Leaf(Vec::new()), len: 0, bytes: 0 }
-    }
-}
-
-/// Loads the start of `items` all at once, which is quicker than one line after another as a search asks for them.
-#[inline(always)]
-fn prefetch_start<T>(items: &[T]) {
-    let start = items.as_ptr().cast::<u8>();
-    for offset in (0..size_of_val(items).min(16 * CACHE_LINE)).step_by(CACHE_LINE) {
-        prefetch(start.wrapping_add(offset));
     }
 }
 
@@ -213,6 +205,27 @@ impl<S: Separator> Tree<S> {
             }
         }
         rank
+    }
+}
+
+impl Tree<u32> {
+    /// Loads the leaves that these searches will end at. They go down together, so that their misses overlap.
+    pub fn prefetch<'a>(searches: impl Iterator<Item = (&'a Self, u32)>) {
+        let mut searches: ArrayVec<_, PREFETCHED> = searches.map(|(tree, place)| (&tree.root, place)).collect();
+        while !searches.is_empty() {
+            for (node, _) in &searches {
+                match node {
+                    Node::Leaf(bytes) => prefetch_start(bytes),
+                    Node::Branch(branch) => prefetch_start(&branch.separators),
+                }
+            }
+            searches.retain(|(node, place)| {
+                let Node::Branch(branch) = node else { return false };
+                *node = &branch.children[branch.separators.partition_point(|separator| separator <= place)];
+                prefetch(*node);
+                true
+            });
+        }
     }
 }
 
