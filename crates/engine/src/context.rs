@@ -97,6 +97,8 @@ pub struct Context<'a> {
     pub request: Option<&'a Bytes>,
     /// About how long the commands run with this context took.
     pub elapsed: Duration,
+    /// The uptime at which the last call ended, if it was timed. It spares the next a look at the clock.
+    last_end: Option<Duration>,
     longest_reply: usize,
     /// Nobody needs to see every call.
     may_sample: bool,
@@ -119,6 +121,7 @@ impl<'a> Context<'a> {
             bystanders: None,
             request: None,
             elapsed: Duration::ZERO,
+            last_end: None,
         }
     }
 
@@ -160,6 +163,7 @@ impl<'a> Context<'a> {
         let calls = self.keys.env.counters.commands[call.command.index].calls.add(1);
         let is_sampled = call.words.len() <= call.command.quick_words.into() && calls > SAMPLING && self.may_sample;
         if is_sampled && !calls.is_multiple_of(SAMPLING) {
+            self.last_end = None;
             return self.handle(session, call);
         }
         self.handle_timed(session, call, if is_sampled { SAMPLING as u32 } else { 1 })
@@ -177,9 +181,9 @@ impl<'a> Context<'a> {
         // A script is shown before its commands, and EXEC after.
         let is_shown_first = call.command.group == Group::Scripting;
         self.show_if(is_shown_first, session.as_deref(), call);
-        let start = host.uptime();
+        let start = self.last_end.take().unwrap_or_else(|| host.uptime());
         let outcome = self.handle(session.as_deref_mut(), call);
-        let took = host.uptime() - start;
+        let took = *self.last_end.insert(host.uptime()) - start;
         self.elapsed = before + took * weight;
         self.record(call, took, weight);
         self.show_if(!is_shown_first, session.as_deref(), call);

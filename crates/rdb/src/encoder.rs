@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use store::types::Type;
-use store::types::string::{Str, StrRef};
+use store::types::string::{Large, Str, StrRef};
 use store::{Db, Kind, Recorder, Saved};
 
 use crate::encode::{self, Progress};
@@ -79,7 +79,7 @@ impl<S: Sink> Recorder for Encoder<S> {
         }
         heading(saved, &mut self.records);
         if saved.entry.kind == Kind::String
-            && let StrRef::Shared(bytes) = Str::view(saved.entry.value)
+            && let StrRef::Shared(Large { bytes, .. }) = Str::view(saved.entry.value)
             && bytes.len() >= CHUNK_LEN
         {
             self.records.length(bytes.len() as u64);

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use resp::Reply;
 use resp::number::parse_integer;
 use smallvec::SmallVec;
 use store::types::bitmap::{self, Field, Operator, Overflow};
 use store::types::string::{Str, StrRef};
-use store::{Kind, Record};
+use store::{Kind, Record, Slot};
 
 use super::prelude::*;
 use crate::access::Needs;
@@ -46,21 +47,21 @@ fn setbit(cx: &mut Context, mut args: Args) -> Result<()> {
     let (key, offset) = (args.key()?, bit_offset(cx, args.bytes()?, 1)?);
     let bit = as_bit(parse_integer(args.bytes()?)).ok_or(Error::Message("bit is not an integer or out of range"))?;
     let mut was = false;
-    edit(&mut cx.keys, key, offset / 8 + 1, |bytes| {
-        was = bitmap::set(bytes, offset, bit);
+    edit(&mut cx.keys, key, offset / 8 + 1, |string| {
+        was = Str::set_bit(string, offset, bit);
         was != bit
     })?;
     cx.reply.flag(was);
     Ok(())
 }
 
-/// Pads a string to `len` bytes, and lets `change` write to it and say whether it did.
+/// Lets `change` pad a string to `len` bytes and write to it, and say whether it wrote.
 #[inline]
-fn edit(keys: &mut Keyspace, key: Key, len: usize, change: impl FnOnce(&mut [u8]) -> bool) -> Result<()> {
+fn edit(keys: &mut Keyspace, key: Key, len: usize, change: impl FnOnce(&mut Slot) -> bool) -> Result<()> {
     let mut string = keys.write_or_create::<Str>(key)?;
     string.reserve(string.view().edit_cost(len))?;
     let grows = string.view().bytes().len() < len;
-    if Str::edit(&mut string, len, change) || grows {
+    if change(&mut string) || grows {
         string.changed(SETBIT);
     }
     Ok(())
@@ -111,8 +112,11 @@ fn bitcount(cx: &mut Context, mut args: Args) -> Result<()> {
         _ => return Err(Error::Syntax),
     };
     let is_backwards = indexes.end < indexes.start && indexes.start < 0;
-    let string = cx.keys.read::<Str>(key)?.filter(|_| !is_backwards).map(StrRef::bytes);
-    cx.reply.count(string.map_or(0, |string| bitmap::count(string, indexes.bits_in(string))));
+    let count = |string: StrRef| match indexes.bits_in(string.bytes()) {
+        bits if bits.len() == 8 * string.bytes().len() => string.ones(),
+        bits => bitmap::count(string.bytes(), bits),
+    };
+    cx.reply.count(cx.keys.read::<Str>(key)?.filter(|_| !is_backwards).map_or(0, count));
     Ok(())
 }
 
@@ -236,29 +240,33 @@ fn bitfield(cx: &mut Context, mut args: Args) -> Result<()> {
     let (key, steps) = (args.key()?, parse_steps(cx, args)?);
     let Some(len) = written_len(&steps) else { return read_fields(cx, key, &steps) };
     cx.reply.array(steps.len());
-    edit(&mut cx.keys, key, len, |bytes| {
-        let mut is_changed = false;
-        for &(field, action) in &steps {
-            let old = field.get(bytes);
-            let new = match action {
-                Action::Get => Some(old),
-                Action::Set(value, overflow) if field.is_signed => field.fit(value.into(), overflow),
-                // As in Redis, a negative value is too large for an unsigned field, rather than too small.
-                Action::Set(value, overflow) => field.fit(value.cast_unsigned().into(), overflow),
-                Action::Increment(step, overflow) => field.fit(i128::from(old) + i128::from(step), overflow),
-            };
-            if let Some(new) = new.filter(|&new| new != old) {
-                field.set(bytes, new);
-                is_changed = true;
-            }
-            match (new, action) {
-                (None, _) => cx.reply.null(),
-                (Some(_), Action::Set(..)) => cx.reply.integer(old),
-                (Some(new), _) => cx.reply.integer(new),
-            }
+    edit(&mut cx.keys, key, len, |string| Str::edit(string, len, |bytes| apply_steps(cx.reply, bytes, &steps)))
+}
+
+/// Returns whether any step changed a bit.
+#[inline]
+fn apply_steps(reply: &mut Reply, bytes: &mut [u8], steps: &Steps) -> bool {
+    let mut is_changed = false;
+    for &(field, action) in steps {
+        let old = field.get(bytes);
+        let new = match action {
+            Action::Get => Some(old),
+            Action::Set(value, overflow) if field.is_signed => field.fit(value.into(), overflow),
+            // As in Redis, a negative value is too large for an unsigned field, rather than too small.
+            Action::Set(value, overflow) => field.fit(value.cast_unsigned().into(), overflow),
+            Action::Increment(step, overflow) => field.fit(i128::from(old) + i128::from(step), overflow),
+        };
+        if let Some(new) = new.filter(|&new| new != old) {
+            field.set(bytes, new);
+            is_changed = true;
         }
-        is_changed
-    })
+        match (new, action) {
+            (None, _) => reply.null(),
+            (Some(_), Action::Set(..)) => reply.integer(old),
+            (Some(new), _) => reply.integer(new),
+        }
+    }
+    is_changed
 }
 
 fn bitfield_ro(cx: &mut Context, mut args: Args) -> Result<()> {

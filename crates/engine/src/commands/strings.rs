@@ -37,7 +37,7 @@ declare! { String:
 pub fn reply_string(reply: &mut Reply, string: Option<StrRef>) {
     match string {
         Some(StrRef::Packed(bytes)) => reply.bulk(bytes),
-        Some(StrRef::Shared(bytes)) => reply.shared_bulk(bytes.clone()),
+        Some(StrRef::Shared(large)) => reply.shared_bulk(large.bytes.clone()),
         None => reply.null(),
     }
 }
@@ -111,7 +111,7 @@ fn getrange(cx: &mut Context, mut args: Args) -> Result<()> {
     let stop = if start < 0 && end < 0 && start > end { 0 } else { (resolve(end) + 1).min(len) };
     let range = resolve(start).min(stop)..stop;
     match string {
-        StrRef::Shared(bytes) if range.len() > store::MAX_PACKED => cx.reply.shared_bulk(bytes.slice(range)),
+        StrRef::Shared(large) if range.len() > store::MAX_PACKED => cx.reply.shared_bulk(large.bytes.slice(range)),
         _ => cx.reply.bulk(&string.bytes()[range]),
     }
     Ok(())

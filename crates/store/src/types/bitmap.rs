@@ -27,40 +27,32 @@ pub fn count(bytes: &[u8], bits: Range<usize>) -> usize {
     count_ones(&bytes[bits.start / 8..bits.end / 8]) + ones_before(bits.end) as usize - ones_before(bits.start) as usize
 }
 
-/// Words side by side, which become one vector.
-type Lanes = [u64; 4];
-
-/// Harley and Seal's method: a tree of bitwise adders reduces sixteen vectors to one, and only that one is counted.
+/// Harley and Seal's method: a tree of bitwise adders reduces sixteen words to one, and only that one is counted.
 #[multiversion(targets("x86_64+avx2+popcnt"))]
 fn count_ones(bytes: &[u8]) -> usize {
-    let in_lanes = |lanes: Lanes| lanes.map(u64::count_ones).iter().sum::<u32>() as usize;
-    let (blocks, rest) = bytes.as_chunks::<{ 16 * size_of::<Lanes>() }>();
-    let ([mut ones, mut twos, mut fours, mut eights], mut sixteens) = ([[0; 4]; 4], 0);
+    /// So many trees work side by side, which becomes vector code.
+    const COLUMNS: usize = 16;
+    let words = bytes.as_chunks::<8>().0;
+    let blocks = words.as_chunks::<COLUMNS>().0.as_chunks::<16>().0;
+    let (mut digits, mut total) = ([[0_u64; COLUMNS]; 4], 0);
     for block in blocks {
-        let mut carry_of_eight = |vectors: [Lanes; 8]| {
-            let [a, b, c, d] = [0, 2, 4, 6].map(|at| add_with_carry(&mut ones, vectors[at], vectors[at + 1]));
-            let (low, high) = (add_with_carry(&mut twos, a, b), add_with_carry(&mut twos, c, d));
-            add_with_carry(&mut fours, low, high)
-        };
-        let [low, high]: [[Lanes; 8]; 2] = bytemuck::pod_read_unaligned(block);
-        let (low, high) = (carry_of_eight(low), carry_of_eight(high));
-        sixteens += in_lanes(add_with_carry(&mut eights, low, high));
+        for column in 0..COLUMNS {
+            let mut carries: [u64; 16] = std::array::from_fn(|row| u64::from_ne_bytes(block[row][column]));
+            for (place, digit) in digits.iter_mut().enumerate() {
+                for pair in 0..8 >> place {
+                    let (a, b, sum) = (carries[2 * pair], carries[2 * pair + 1], digit[column]);
+                    (digit[column], carries[pair]) = (a ^ b ^ sum, a & b | (a ^ b) & sum);
+                }
+            }
+            total += carries[0].count_ones() as usize;
+        }
     }
-    let in_blocks = [eights, fours, twos, ones].iter().fold(sixteens, |sum, &digit| 2 * sum + in_lanes(digit));
-    let (words, rest) = rest.as_chunks();
-    let in_words: usize = words.iter().map(|&word| u64::from_ne_bytes(word).count_ones() as usize).sum();
-    in_blocks + in_words + rest.iter().map(|byte| byte.count_ones() as usize).sum::<usize>()
-}
-
-/// Adds `a` and `b` to `sum`, each bit on its own, and returns the carries.
-#[inline(always)]
-fn add_with_carry(sum: &mut Lanes, a: Lanes, b: Lanes) -> Lanes {
-    std::array::from_fn(|lane| {
-        let odd = a[lane] ^ b[lane];
-        let carry = a[lane] & b[lane] | odd & sum[lane];
-        sum[lane] ^= odd;
-        carry
-    })
+    for digit in digits.iter().rev().filter(|_| !blocks.is_empty()) {
+        total = 2 * total + digit.iter().map(|word| word.count_ones() as usize).sum::<usize>();
+    }
+    let (words, rest) = bytes[size_of_val(blocks)..].as_chunks();
+    total += words.iter().map(|&word| u64::from_ne_bytes(word).count_ones() as usize).sum::<usize>();
+    total + rest.iter().map(|byte| byte.count_ones() as usize).sum::<usize>()
 }
 
 /// The first place among `bits` that holds `bit`. They must lie within the string.

@@ -1,8 +1,10 @@
 //! Strings. A large one is shared with the replies that carry it, and copied only if it changes while they wait.
 
+use std::cell::OnceCell;
+
 use bytes::{Bytes, BytesMut};
 
-use super::Type;
+use super::{Type, bitmap};
 use crate::{Kind, MAX_PACKED, Object, Payload, Record, Slot, Value, allocation_size};
 
 /// Larger allocations have pages of their own, so moving them would gain nothing.
@@ -18,7 +20,7 @@ impl Type for Str {
     fn view(value: Value<'_>) -> StrRef<'_> {
         match value {
             Value::Packed(bytes) => StrRef::Packed(bytes),
-            Value::Object(_) => StrRef::Shared(&value.object::<Large>().expect("a string's object").bytes),
+            Value::Object(_) => StrRef::Shared(value.object().expect("a string's object")),
         }
     }
 }
@@ -26,7 +28,7 @@ impl Type for Str {
 #[derive(Clone, Copy)]
 pub enum StrRef<'a> {
     Packed(&'a [u8]),
-    Shared(&'a Bytes),
+    Shared(&'a Large),
 }
 
 impl<'a> StrRef<'a> {
@@ -34,7 +36,17 @@ impl<'a> StrRef<'a> {
     pub fn bytes(self) -> &'a [u8] {
         match self {
             Self::Packed(bytes) => bytes,
-            Self::Shared(bytes) => bytes,
+            Self::Shared(large) => &large.bytes,
+        }
+    }
+
+    /// The number of its bits that are set.
+    #[inline]
+    pub fn ones(self) -> usize {
+        let count = || bitmap::count(self.bytes(), 0..8 * self.bytes().len());
+        match self {
+            Self::Packed(_) => count(),
+            Self::Shared(large) => *large.ones.get_or_init(count),
         }
     }
 
@@ -42,7 +54,7 @@ impl<'a> StrRef<'a> {
     #[inline]
     pub fn edit_cost(self, min_len: usize) -> usize {
         match self {
-            Self::Shared(bytes) if !bytes.is_unique() => min_len.max(bytes.len()),
+            Self::Shared(large) if large.is_lent() => min_len.max(large.bytes.len()),
             _ => min_len.saturating_sub(self.bytes().len()),
         }
     }
@@ -63,7 +75,7 @@ impl Str {
         if bytes.len() <= MAX_PACKED {
             return Payload::Packed(bytes.into());
         }
-        Payload::Object(Box::new(Large { capacity: bytes.capacity(), bytes: bytes.into() }))
+        Payload::Object(Box::new(Large::from(bytes)))
     }
 
     /// `bytes`, which is part of `buffer`. If it is nearly all of it, the buffer is kept in place of a copy.
@@ -71,7 +83,11 @@ impl Str {
         if bytes.len() <= MAX_PACKED.max(buffer.len() - buffer.len() / 8) {
             return Self::payload(bytes);
         }
-        Payload::Object(Box::new(Large { bytes: buffer.slice_ref(bytes), capacity: buffer.len() }))
+        Payload::Object(Box::new(Large {
+            bytes: buffer.slice_ref(bytes),
+            capacity: buffer.len(),
+            ones: OnceCell::new(),
+        }))
     }
 
     /// Pads the string with zeros to at least `min_len`, and lets `change` write to it.
@@ -84,8 +100,8 @@ impl Str {
                 }
                 return change(slot.packed_mut());
             }
-            StrRef::Shared(bytes) if bytes.is_unique() => {}
-            string => slot.set_object(Large::copy_of(string.bytes())),
+            StrRef::Shared(large) if !large.is_lent() => {}
+            string => slot.set_object(Large::from(string.bytes().to_vec())),
         }
         let large = slot.object_mut::<Large>().expect("a string's object");
         let mut bytes = Vec::from(BytesMut::from(std::mem::take(&mut large.bytes)));
@@ -95,8 +111,21 @@ impl Str {
         }
         bytes.resize(min_len.max(bytes.len()), 0);
         let result = change(&mut bytes);
-        *large = Large { capacity: bytes.capacity(), bytes: bytes.into() };
+        *large = Large::from(bytes);
         result
+    }
+
+    /// Returns what the bit was. A large string keeps its count of [ones](StrRef::ones).
+    #[inline]
+    pub fn set_bit(slot: &mut Slot, offset: usize, bit: bool) -> bool {
+        let ones = slot.value().object::<Large>().and_then(|large| large.ones.get().copied());
+        let was = Self::edit(slot, offset / 8 + 1, |bytes| bitmap::set(bytes, offset, bit));
+        if let Some(ones) = ones
+            && let Some(large) = slot.object_mut::<Large>()
+        {
+            large.ones = (ones + usize::from(bit) - usize::from(was)).into();
+        }
+        was
     }
 }
 
@@ -115,14 +144,16 @@ pub(super) fn packed_encoding(bytes: &[u8]) -> &'static str {
     }
 }
 
-struct Large {
-    bytes: Bytes,
+pub struct Large {
+    pub bytes: Bytes,
     capacity: usize,
+    /// How many bits are set, once that has been asked. Bitmaps are counted far more often than they are rewritten.
+    ones: OnceCell<usize>,
 }
 
-impl Large {
-    fn copy_of(bytes: &[u8]) -> Self {
-        Self { bytes: Bytes::copy_from_slice(bytes), capacity: bytes.len() }
+impl From<Vec<u8>> for Large {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { capacity: bytes.capacity(), bytes: bytes.into(), ones: OnceCell::new() }
     }
 }
 
@@ -141,7 +172,7 @@ impl Object for Large {
     }
 
     fn duplicate(&self) -> Box<dyn Object> {
-        Box::new(Self::copy_of(&self.bytes))
+        Box::new(Self::from(self.bytes.to_vec()))
     }
 
     fn is_lent(&self) -> bool {
@@ -154,7 +185,7 @@ impl Object for Large {
 
     fn defragment(&mut self, _cursor: usize) -> Option<usize> {
         if self.capacity <= LARGEST_TO_DEFRAGMENT && !self.is_lent() {
-            *self = Self::copy_of(&self.bytes);
+            *self = Self::from(self.bytes.to_vec());
         }
         None
     }

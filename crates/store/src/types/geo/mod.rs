@@ -16,6 +16,8 @@ use super::sorted_set::{Scored, SortedSetRef};
 /// Looking at this many members costs about as much as finding two more ranges.
 const MEMBERS_WORTH_HALVING: usize = 48;
 
+const EVEN_BITS: u64 = 0x5555_5555_5555_5555;
+
 /// Lengths are in metres.
 #[derive(Clone, Copy, Debug)]
 pub enum Shape {
@@ -70,8 +72,11 @@ impl Area {
             return halves.into_iter().try_for_each(|half| self.search_in(half, set, found));
         }
         set.range(ranks).try_for_each(|member| {
-            let cell = deinterleave(member.score.get() as u64);
-            let distance = if rectangle.contains(cell) { self.distance_to(Point::from_cell(cell)) } else { None };
+            // Each axis's bits keep their order when the other's are masked out.
+            let code = member.score.get() as u64;
+            let is_within = |mask: u64| (first & mask..=last & mask).contains(&(code & mask));
+            let is_in_rectangle = is_within(EVEN_BITS) & is_within(!EVEN_BITS);
+            let distance = if is_in_rectangle { self.distance_to(Point::from_cell(deinterleave(code))) } else { None };
             distance.map_or(ControlFlow::Continue(()), |distance| found(member, distance))
         })
     }
@@ -134,11 +139,6 @@ impl Area {
 }
 
 impl Rectangle {
-    #[inline]
-    fn contains(&self, cell: [i64; 2]) -> bool {
-        (0..2).all(|axis| (self.low[axis]..=self.high[axis]).contains(&cell[axis]))
-    }
-
     fn cells(&self) -> u64 {
         ((self.high[0] - self.low[0] + 1) * (self.high[1] - self.low[1] + 1)) as u64
     }

@@ -155,6 +155,12 @@ pub enum Edit<'a> {
     Insert(usize, Tag, Stored<'a>),
     /// The key stays the same.
     Replace(usize, Stored<'a>),
+    /// Replaces the record at `from`, and puts it before the one that is now at `before`.
+    Move {
+        from: usize,
+        before: usize,
+        record: Stored<'a>,
+    },
     Remove(Range<usize>),
 }
 
@@ -164,7 +170,7 @@ impl Edit<'_> {
     pub fn growth(&self) -> isize {
         match self {
             Self::Insert(..) => 1,
-            Self::Replace(..) => 0,
+            Self::Replace(..) | Self::Move { .. } => 0,
             Self::Remove(range) => -(range.len() as isize),
         }
     }
@@ -181,6 +187,10 @@ impl Edit<'_> {
             Self::Replace(index, record) => {
                 let tag = Tag(block.tags[index]);
                 splice(buffer, index..index + 1, Some((tag, record)));
+            }
+            Self::Move { from, before, record } => {
+                Self::Replace(from, record).apply(buffer);
+                shift(buffer.bytes_mut(), from, before);
             }
             Self::Remove(range) if range.len() == block.len() => _ = buffer.set_size(0),
             Self::Remove(range) => splice(buffer, range, None),
@@ -231,4 +241,23 @@ fn splice(buffer: &mut impl Buffer, removed: Range<usize>, added: Option<(Tag, S
     if size < old_size {
         buffer.set_size(size);
     }
+}
+
+/// Moves the record at `from` to just before the one at `before`. Only those between them change places.
+fn shift(bytes: &mut [u8], from: usize, before: usize) {
+    let (block, is_forward) = (Block::new(bytes), before > from);
+    let indexes = if is_forward { from..before } else { before..from + 1 };
+    if indexes.len() == 1 {
+        return;
+    }
+    let (size, bodies) = (block.record(from).len(), block.start(indexes.start)..block.start(indexes.end));
+    let [tags, ends, body_span] = spans(block.len(), indexes, bodies.clone());
+    for (span, width) in [(tags, 1), (ends.clone(), 2), (body_span, size)] {
+        if is_forward { bytes[span].rotate_left(width) } else { bytes[span].rotate_right(width) }
+    }
+    let ends = bytes[ends].as_chunks_mut().0;
+    let change = if is_forward { (size as u16).wrapping_neg() } else { size as u16 };
+    ends.iter_mut().for_each(|end| *end = u16::from_le_bytes(*end).wrapping_add(change).to_le_bytes());
+    let (own, end) = if is_forward { (ends.len() - 1, bodies.end) } else { (0, bodies.start + size) };
+    ends[own] = (end as u16).to_le_bytes();
 }

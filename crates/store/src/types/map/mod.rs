@@ -165,11 +165,7 @@ fn insert_sorted(holder: &mut impl Holder, tag: Tag, element: Element, found: Op
     let rank = order::count_before(block, &NOTHING, |other| order::precedes(other, sort_key));
     match found {
         None => Edit::Insert(rank, tag, record).apply(holder),
-        Some(index) if rank == index || rank == index + 1 => Edit::Replace(index, record).apply(holder),
-        Some(index) => {
-            Edit::Remove(index..index + 1).apply(holder);
-            Edit::Insert(rank - usize::from(index < rank), tag, record).apply(holder);
-        }
+        Some(from) => Edit::Move { from, before: rank, record }.apply(holder),
     }
     previous
 }

@@ -146,15 +146,14 @@ impl Order {
         let (key, mut buffer) = (part.resolve(outside), [0; 8]);
         let (path, block) = self.leaf_of(old, key);
         let index = block.find(tag, key, outside).expect("the key is in the order");
-        let neighbour = |index| sort_key(block.get(index), outside);
-        let stays = |new: &Score| {
-            (1..block.len() - 1).contains(&index)
-                && precedes(neighbour(index - 1), (*new, key))
-                && precedes((*new, key), neighbour(index + 1))
+        let at = |index| sort_key(block.get(index), outside);
+        let stays = |&new: &Score| {
+            if new > old { precedes((new, key), at(block.len() - 1)) } else { precedes(at(0), (new, key)) }
         };
         if let Some(new) = new.filter(stays) {
-            return self
-                .edit(path, Edit::Replace(index, record(part, new, &mut buffer)), |block| halve(block, outside));
+            let before = count_before(block, outside, |other| precedes(other, (new, key)));
+            let edit = Edit::Move { from: index, before, record: record(part, new, &mut buffer) };
+            return self.edit(path, edit, |block| halve(block, outside));
         }
         self.edit(path, Edit::Remove(index..index + 1), |block| halve(block, outside));
         if let Some(new) = new {
