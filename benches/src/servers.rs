@@ -153,11 +153,21 @@ impl Setup {
     }
 }
 
-/// A contender's process, killed when this is dropped.
+/// A contender's process, ended when this is dropped.
 pub struct Running {
     pub contender: Contender,
     pub server: Server,
     tls: Option<(Port, Identity)>,
+}
+
+impl Drop for Running {
+    /// An instrumented build writes its profile only if it exits in order.
+    fn drop(&mut self) {
+        if self.contender.is_ours() && self.server.is_running() {
+            self.server.signal(testkit::Signal::TERM);
+            self.server.wait_exit();
+        }
+    }
 }
 
 impl Running {
