@@ -19,7 +19,7 @@ const IO_MEMORY: usize = 64 << 10;
 const RING_DEPTH: usize = 16;
 /// Parking the executor takes several system calls and a barrier on every core, more than a request costs. So while
 /// requests come at least this often, the loop waits for the next on its descriptor.
-const LINGER: Duration = Duration::from_millis(5);
+const LINGER: Duration = Duration::from_millis(50);
 
 fn executor() -> anyhow::Result<LocalExecutor> {
     LocalExecutorBuilder::default()

@@ -50,7 +50,7 @@ impl<'a> Element<'a> {
 
 /// An element that was replaced.
 #[derive(Clone, Copy)]
-pub(super) struct Previous {
+pub(crate) struct Previous {
     /// What placed it in the collection's order.
     pub score: Option<Score>,
 }
