@@ -223,7 +223,8 @@ impl<'a> Context<'a> {
             self.reply.rewind(start);
             return outcome.and(Err(Error::ReplyTooLarge));
         }
-        outcome
+        // Passing `outcome` on would copy all its bytes, and wait for the handler's narrower store.
+        Ok(())
     }
 
     /// Answers for a command that was let in earlier, but may not run now.

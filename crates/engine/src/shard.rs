@@ -71,15 +71,18 @@ impl Shard {
     #[inline(always)]
     fn find_live(&mut self, env: &Env, db: Db, key: Key, is_read: bool) -> Option<Found> {
         let (found, due) = self.store.find_with_due(db, key.hash, key.name)?;
-        if due.has_passed(env.now) {
-            self.expire_on_access(env, found.at, is_read).map(|at| self.store.found_at(at))
-        } else {
-            Some(found)
+        if !due.has_passed(env.now) {
+            return Some(found);
         }
+        let at = self.expire_on_access(env, db, key, is_read)?;
+        Some(self.store.found_at(at))
     }
 
+    /// It looks the key up again, so that the usual answer can stay in registers.
     #[cold]
-    fn expire_on_access(&mut self, env: &Env, at: Location, is_read: bool) -> Option<Location> {
+    #[inline(never)]
+    fn expire_on_access(&mut self, env: &Env, db: Db, key: Key, is_read: bool) -> Option<Location> {
+        let at = self.store.find(db, key.hash, key.name)?;
         let is_only_hidden = is_read && env.engine.is_paused() && self.store.entry(at).deadline.has_passed(env.now);
         if is_only_hidden { None } else { self.expire(env, at, FIELDS_PER_ACCESS) }
     }

@@ -126,17 +126,20 @@ impl Store {
     /// Also returns the earlier of the key's deadline and its fields'.
     #[inline(always)]
     pub fn find_with_due(&self, db: Db, hash: KeyHash, key: &[u8]) -> Option<(Found, Deadline)> {
-        let position = self.tables[db.index()].find_likely(hash)?;
-        match self.entries.if_named(position.handle, key) {
-            Some((shape, due)) => Some((Found { at: Location { db, position }, shape }, due)),
-            None => self.find_among_equal_tags(db, hash, key),
+        let mut position = self.tables[db.index()].find_likely(hash)?;
+        // The rare path only redirects the usual one, so that the answer can stay in registers.
+        loop {
+            if let Some((shape, due)) = self.entries.if_named(position.handle, key) {
+                return Some((Found { at: Location { db, position }, shape }, due));
+            }
+            position = self.find_among_equal_tags(db, hash, key)?;
         }
     }
 
     #[cold]
-    fn find_among_equal_tags(&self, db: Db, hash: KeyHash, key: &[u8]) -> Option<(Found, Deadline)> {
-        let position = self.tables[db.index()].find(hash, |handle| self.entries.key(handle) == key)?;
-        Some((self.found_at(Location { db, position }), self.entries.header(position.handle).due()))
+    #[inline(never)]
+    fn find_among_equal_tags(&self, db: Db, hash: KeyHash, key: &[u8]) -> Option<Position> {
+        self.tables[db.index()].find(hash, |handle| self.entries.key(handle) == key)
     }
 
     #[inline(always)]

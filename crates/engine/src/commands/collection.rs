@@ -145,7 +145,7 @@ impl<'a> Scan<'a> {
         width: usize,
         write: impl Fn(&mut Reply, I::Item),
     ) -> Result<()> {
-        let (start, start_len) = (reply.mark(), reply.len());
+        let start = reply.mark();
         let (mut next, mut work, mut written) = (Some(self.cursor), 0, 0);
         while let Some(cursor) = next.filter(|_| work < self.options.count) {
             let (elements, mut visited);
@@ -153,7 +153,9 @@ impl<'a> Scan<'a> {
             for element in elements.inspect(|_| visited += 1).filter(|element| self.options.matches(name(element))) {
                 write(reply, element);
                 written += width;
-                self.env.check_reply(reply.len() - start_len)?;
+            }
+            if reply.is_cut() {
+                return Err(Error::ReplyTooLarge);
             }
             work += visited.max(1);
         }
