@@ -6,12 +6,18 @@ ARG BUILD_IMAGE=rust:1-bookworm
 ARG RUNTIME_IMAGE=scratch
 
 FROM ${BUILD_IMAGE} AS build
-ARG CARGO_PROFILE=release
+# Profile-guided optimisation takes about twice as long, and needs rustup.
+ARG PGO=yes
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY benches benches
 COPY crates crates
-RUN cargo install --locked --no-track --profile "${CARGO_PROFILE}" --path crates/ebbcache --root /image/usr/local
+COPY deploy/build-with-pgo deploy/
+RUN if [ "${PGO}" = no ]; then \
+        cargo install --locked --no-track --path crates/ebbcache --root /image/usr/local; \
+    else \
+        rustup component add llvm-tools && deploy/build-with-pgo /image/usr/local; \
+    fi
 # The shared libraries that the binary names are all that it needs of a distribution.
 RUN mkdir /image/usr/lib /image/usr/lib64 /empty \
     && ln -s usr/lib usr/lib64 /image \

@@ -29,8 +29,11 @@ from support import (
 PASSWORD = "it's a password"
 SECRETS = {"cache-ebbcache-password": {"password": PASSWORD}}
 PROFILES = {"RuntimeDefault": "/usr/share/containers/seccomp.json", "Localhost": DEPLOY / "seccomp/ebbcache.json"}
-# It stands in for the compiler: the rest of the Dockerfile runs as it is.
-CARGO = '#!/bin/sh\nfor root; do :; done\ninstall -D /prebuilt/ebbcache "$root/bin/ebbcache"\n'
+# These stand in for the toolchain: the rest of the Dockerfile runs as it is.
+TOOLS = dict.fromkeys(["rustc", "rustup", "llvm-profdata"], "#!/bin/sh\n") | {
+    "cargo": '#!/bin/sh\nfor root; do :; done\n'
+    '[ "$1" != install ] || install -D /prebuilt/ebbcache "$root/bin/ebbcache"\n'
+}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -47,7 +50,8 @@ def image(tmp_path_factory):
         root = Path(run("buildah", "mount", base).strip())
         for name in ["bin", "lib", "lib64"]:
             (root / name).symlink_to(f"usr/{name}")
-        (write_files(root / "prebuilt", {"cargo": CARGO}) / "cargo").chmod(0o755)
+        for tool in write_files(root / "prebuilt", TOOLS).iterdir():
+            tool.chmod(0o755)
         run("strip", "-o", root / "prebuilt/ebbcache", BINARY)
         run("buildah", "config", "--env=PATH=/prebuilt:/usr/bin", base)
         run("buildah", "commit", "--rm", base, "base")

@@ -24,6 +24,8 @@ use crate::tls::{Certificates, Handshakes};
 use crate::{allocator, container, logging, metrics};
 
 const HOUSEKEEPING: Duration = Duration::from_millis(100);
+/// Scripts recurse on it, and their compiler too, each up to its limit of nesting.
+const SHARD_STACK: usize = 8 << 20;
 /// How often the files of certificates and passwords are looked at.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 /// Descriptors that are not clients': a few for each loop, and a few for listeners and files.
@@ -138,6 +140,7 @@ fn start_loops<'s>(
         };
         thread::Builder::new()
             .name(format!("shard-{}", home.0))
+            .stack_size(SHARD_STACK)
             .spawn_scoped(scope, run)
             .context("cannot start a shard")?;
         if let Some(refusal) = reported.recv()?? {
