@@ -118,22 +118,21 @@ impl<'a> Sample<'a> {
 pub struct Scan<'a> {
     cursor: u32,
     pub options: ScanOptions<'a>,
-    env: Env<'a>,
 }
 
 impl<'a> Scan<'a> {
     /// Returns `None`, having replied, if there is no such key.
-    pub fn open<'k, 'e: 'a, T: Type>(
-        keys: &'k mut Keyspace<'e>,
+    pub fn open<'k, T: Type>(
+        keys: &'k mut Keyspace,
         reply: &mut Reply,
         mut args: Args<'a>,
     ) -> Result<Option<(Self, T::Ref<'k>)>> {
-        let (key, cursor, env) = (args.key()?, parse_cursor(&mut args)? as u32, keys.env);
+        let (key, cursor) = (args.key()?, parse_cursor(&mut args)? as u32);
         let Some(collection) = keys.read::<T>(key)? else {
             finish_scan(reply, reply.mark(), 0, 0);
             return Ok(None);
         };
-        Ok(Some((Self { cursor, options: ScanOptions::parse(args, Some(T::KIND))?, env }, collection)))
+        Ok(Some((Self { cursor, options: ScanOptions::parse(args, Some(T::KIND))? }, collection)))
     }
 
     /// `step` gives the elements at a cursor, and the next cursor. `write` makes `width` replies of one that matches.

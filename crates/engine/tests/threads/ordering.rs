@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use loom::sync::atomic::AtomicBool;
 use loom::thread::{self, JoinHandle};
 use store::UnixMillis;
 
@@ -17,13 +18,14 @@ type Log = Vec<(char, UnixMillis)>;
 struct Server {
     order: Order,
     cells: [ShardCell; 2],
+    is_paused: AtomicBool,
 }
 
 impl Server {
     fn new() -> Arc<Self> {
         let cells = [(); 2].map(|()| ShardCell::new(Shard::default()));
         assert!(cells.iter().all(|ShardCell { summary: (), shard, .. }| shard.lock().log.is_empty()));
-        Arc::new(Self { order: Order::default(), cells })
+        Arc::new(Self { order: Order::default(), cells, is_paused: AtomicBool::new(false) })
     }
 
     fn spawn<T: 'static>(self: &Arc<Self>, work: fn(&Self) -> T) -> JoinHandle<T> {
@@ -34,7 +36,9 @@ impl Server {
     /// Publishes a batch with a part for each shard, sees both through, and takes the batch back.
     fn split(&self, name: char) {
         let mut batch = Arc::new(Batch { name, has_reply: Default::default() });
-        let ticket = self.order.publish(&batch, self.cells.iter(), || true).unwrap();
+        let Some(ticket) = self.order.publish(&batch, self.cells.iter(), || !self.is_paused.load(Relaxed)) else {
+            return;
+        };
         for cell in self.cells.iter().filter(|cell| !cell.has_finished(ticket)) {
             let mut shard = cell.shard.try_lock().unwrap_or_else(|| cell.shard.lock());
             cell.advance(&mut shard, self.order.position().0, &(), &());
@@ -87,5 +91,17 @@ fn time_never_goes_back_along_the_order() {
         assert_eq!(ticker.join().unwrap(), UnixMillis(1));
         let (_, time) = server.joint_step().0[0];
         assert!(if before.is_empty() { now <= time } else { time <= now });
+    });
+}
+
+#[test]
+fn no_batch_lands_once_a_pause_has_begun() {
+    explore(3, || {
+        let server = Server::new();
+        let splitter = server.spawn(|server| server.split('a'));
+        server.order.between_batches(|| server.is_paused.store(true, Relaxed));
+        let (seen, _) = server.joint_step();
+        splitter.join().unwrap();
+        assert_eq!(server.joint_step().0, seen);
     });
 }
