@@ -301,3 +301,22 @@ fn replaced_values_that_deaf_clients_hold_cannot_pass_the_limit() {
     assert!(client.info("evicted_clients") > 0.0);
     assert_peak_within(&server, at_limit);
 }
+
+#[test]
+fn large_values_in_a_pipeline_are_stored_whole() {
+    let server = start("--shards 1");
+    let mut client = server.client();
+    for size in [MB / 2 - 40, MB / 2, 700_001, MB, 4 * MB - 40, 4 * MB] {
+        let value: String =
+            (0..).flat_map(|number: u32| number.to_string().into_bytes()).take(size).map(char::from).collect();
+        let replies = client.pipeline([
+            vec!["SET", "a", &value, "EX", "100"],
+            vec!["GET", "a"],
+            vec!["APPEND", "a", "!"],
+            vec!["SET", "b", &value],
+            vec!["MGET", "a", "b"],
+        ]);
+        let read = [&replies[1], &replies[4].items()[0], &replies[4].items()[1]].map(testkit::Value::text);
+        assert!(read == [value.clone(), format!("{value}!"), value], "{size}");
+    }
+}
