@@ -20,8 +20,7 @@ impl Room<'_> {
     fn check(self, bytes: usize) -> Result<()> {
         match self {
             Self::Reply(env) => env.check_reply(bytes),
-            Self::Store(env) if env.engine.budget.reserve(bytes).is_ok() => Ok(()),
-            Self::Store(_) => Err(Error::OutOfMemory { wanted: bytes }),
+            Self::Store(env) => env.engine.budget.reserve(bytes),
         }
     }
 

@@ -18,9 +18,9 @@ pub struct Summary {
     evictable: AtomicUsize,
     resident: AtomicUsize,
     changes: AtomicU64,
-    /// As of its loop's last cycle.
     /// The bytes of removed values that replies still held at the last cycle.
     pub unsent_removed: AtomicUsize,
+    /// As of its loop's last cycle.
     pub is_at_capacity: AtomicBool,
 }
 

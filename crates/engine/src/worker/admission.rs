@@ -20,7 +20,7 @@ pub fn is_small(call: Call) -> bool {
 }
 
 impl Runner<'_> {
-    /// Whether nothing but a lack of memory can refuse this session's commands.
+    /// Whether this connection's commands need only the check for memory: no rule, mode or server state is in their way.
     #[inline]
     pub(super) fn is_ordinary(&self, session: &Session) -> bool {
         session.is_plain() && !session.is_restricted && self.engine().conditions().is_empty() && !self.is_nested

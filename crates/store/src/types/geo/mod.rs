@@ -9,14 +9,12 @@ use std::f64::consts::FRAC_PI_2;
 use std::ops::ControlFlow;
 
 pub use point::Point;
-use point::{BITS, CELLS, EARTH_RADIUS, LATITUDE, LONGITUDE, deinterleave, interleave};
+use point::{BITS, CELLS, EARTH_RADIUS, LATITUDE, LONGITUDE, STRIPES, deinterleave, interleave};
 
 use super::sorted_set::{Scored, SortedSetRef};
 
 /// Looking at this many members costs about as much as finding two more ranges.
 const MEMBERS_WORTH_HALVING: usize = 48;
-
-const EVEN_BITS: u64 = 0x5555_5555_5555_5555;
 
 /// Lengths are in metres.
 #[derive(Clone, Copy, Debug)]
@@ -75,7 +73,7 @@ impl Area {
             // Each axis's bits keep their order when the other's are masked out.
             let code = member.score.get() as u64;
             let is_within = |mask: u64| (first & mask..=last & mask).contains(&(code & mask));
-            let is_in_rectangle = is_within(EVEN_BITS) & is_within(!EVEN_BITS);
+            let is_in_rectangle = is_within(STRIPES[0]) & is_within(!STRIPES[0]);
             let distance = if is_in_rectangle { self.distance_to(Point::from_cell(deinterleave(code))) } else { None };
             distance.map_or(ControlFlow::Continue(()), |distance| found(member, distance))
         })

@@ -44,7 +44,7 @@ pub(super) fn deinterleave(code: u64) -> [i64; 2] {
 }
 
 /// Alternating runs of 1, 2, 4, ... ones and zeros.
-const STRIPES: [u64; 6] =
+pub(super) const STRIPES: [u64; 6] =
     [u64::MAX / 3, u64::MAX / 5, u64::MAX / 0x11, u64::MAX / 0x101, u64::MAX / 0x1_0001, u64::MAX / 0x1_0000_0001];
 
 #[derive(Clone, Copy, Debug, PartialEq)]

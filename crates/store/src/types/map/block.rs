@@ -37,7 +37,7 @@ impl Tag {
 
 #[derive(Clone, Copy, Default)]
 pub struct Block<'a> {
-    /// The tags come first. What follows them is included so that they can be read sixteen at a time.
+    /// The tags come first. What follows them is included so that they can be read 32 at a time.
     tags: &'a [u8],
     ends: &'a [[u8; 2]],
     records: &'a [u8],
