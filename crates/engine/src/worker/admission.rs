@@ -4,12 +4,14 @@ use resp::{Parser, Reply};
 
 use super::Runner;
 use super::connection::Connection;
-use crate::call::{Call, Words};
-use crate::context::Env;
-use crate::engine::Conditions;
-use crate::error::{Error, Result};
-use crate::session::Session;
-use crate::table::{Command, Flags, Group, TABLE};
+use commands::Call;
+use commands::Session;
+use commands::{Command, TABLE};
+use services::Conditions;
+use services::Env;
+use services::error::{Error, Result};
+use services::spec::{Flags, Group};
+use services::words::Words;
 
 /// A request larger than this makes room for itself beforehand.
 const LARGE_REQUEST: usize = 64 << 10;
@@ -23,7 +25,10 @@ impl Runner<'_> {
     /// Whether this connection's commands need only the check for memory: no rule, mode or server state is in their way.
     #[inline]
     pub(super) fn is_ordinary(&self, session: &Session) -> bool {
-        session.is_plain() && !session.is_restricted && self.engine().conditions().is_empty() && !self.is_nested
+        session.is_plain()
+            && !session.is_restricted
+            && self.engine().services().conditions().is_empty()
+            && !self.is_nested
     }
 
     #[inline]
@@ -48,7 +53,7 @@ impl Runner<'_> {
     /// If there can be no room for it, it is refused at once and dropped as it arrives.
     #[inline]
     pub(super) fn admit_large_request(&mut self, connection: &mut Connection) {
-        let (budget, held) = (&self.engine().budget, connection.input.unread().len());
+        let (budget, held) = (&self.engine().services().budget, connection.input.unread().len());
         let is_unfinished = !connection.has_requests;
         let is_large = held > budget.client_limit() / 4 && (is_unfinished || connection.lent > 0);
         let has_grown = held > connection.lent;
@@ -68,8 +73,8 @@ impl Runner<'_> {
 
     #[inline(never)]
     fn admit_in_special_state(&mut self, session: &mut Session, call: Call) -> Result<()> {
-        let (command, conditions) = (call.command, self.engine().conditions());
-        session.is_authenticated |= !self.engine().access.needs_password();
+        let (command, conditions) = (call.command, self.engine().services().conditions());
+        session.is_authenticated |= !self.engine().services().access.needs_password();
         if !session.is_authenticated && !command.is(Flags::NO_AUTH) {
             return Err(Error::NoAuth);
         }
@@ -87,9 +92,13 @@ impl Runner<'_> {
         let queued = session.transaction.as_ref().filter(|_| runs_transaction(command));
         let flags = queued.map_or(command.flags, |transaction| transaction.flags);
         if conditions.contains(Conditions::PAUSED) {
-            let waits = |call: Call| call.waits_as_a_write(self.engine());
+            let waits = |call: Call| {
+                call.command.is(Flags::WRITE | Flags::MAY_WRITE | Flags::PAUSES)
+                    && !call.command.only_reads.is_some_and(|only_reads| only_reads(&self.engine().server, call))
+            };
             let may_write = queued.map_or_else(|| waits(call), |transaction| transaction.calls.iter().any(waits));
-            if self.engine().pause.hold(session, may_write) {
+            if self.engine().services().pause.hold(&session.client, may_write) {
+                session.suspension = Some(Default::default());
                 return Err(Error::Paused);
             }
         }
@@ -117,7 +126,7 @@ pub fn refuse(env: &Env, session: &mut Session, reply: &mut Reply, command: Opti
         transaction.is_spoiled = true;
     }
     session.end_caching_exception();
-    env.refuse(reply, command, &text);
+    env.refuse(reply, command.map(|it| &it.spec), &text);
 }
 
 /// Answers words that are no call.

@@ -13,13 +13,16 @@ use store::{Db, KeyHash, MAX_PACKED, PREFETCHED, Store, UnixMillis};
 use super::buffers::Input;
 use super::connection::{Connection, HIGH_WATER};
 use crate::Engine;
-use crate::args::Args;
-use crate::call::{Call, Words};
-use crate::context::{Caller, Context, Env};
-use crate::keyspace::Keyspace;
-use crate::order::Lease;
-use crate::stats::Counters;
-use crate::table::{Command, Handler, TABLE, commands};
+use commands::Args;
+use commands::Call;
+use commands::Context;
+use commands::{Command, Handler, TABLE, commands};
+use keyspace::Caller;
+use keyspace::Keyspace;
+use keyspace::Lease;
+use services::Env;
+use services::stats::Counters;
+use services::words::Words;
 
 /// A command that is not quick may have a long reply, so it takes this many places of a window.
 const SLOW_WEIGHT: usize = 4;
@@ -28,10 +31,10 @@ const WORDS_PER_PLACE: usize = 4;
 
 /// The most requests for one split. Parts cannot pause, so all their replies must fit among the connections' buffers.
 pub fn most_requests(engine: &Engine) -> usize {
-    if engine.shards.len() == 1 {
+    if engine.services().shard_count() == 1 {
         usize::MAX
     } else {
-        (engine.budget.client_limit() / (WORDS_PER_PLACE * MAX_PACKED)).max(1)
+        (engine.services().budget.client_limit() / (WORDS_PER_PLACE * MAX_PACKED)).max(1)
     }
 }
 
@@ -143,7 +146,7 @@ impl Batch {
         for request in &mut self.requests[first..] {
             if let Some(command) = request.command {
                 let words = request.words(input, &self.unquoted, &self.spans);
-                request.hash = Call::new(command, words, &engine.hasher).hash;
+                request.hash = Call::new(command, words, &engine.services().hasher).hash;
             }
         }
     }
@@ -226,11 +229,12 @@ impl Batch {
     /// Runs one shard's part.
     pub fn run_part(&self, part: usize, shard: &mut Lease, engine: &Engine, counters: &Counters, now: UnixMillis) {
         let Part { steps, replies, ends, overflowed } = &mut *self.parts[part].lock();
-        let env = Env { engine, settings: &self.settings, counters, now };
+        let env = Env { services: engine.services(), settings: &self.settings, counters, now };
         shard.store.set_time(now);
         shard.stats.commands += steps.len() as u64;
         let keys = Keyspace { shards: std::slice::from_mut(shard), env, caller: Caller::default() };
-        let (mut cx, client_limit) = (Context::new(keys, replies, &commands()[0]), engine.budget.client_limit());
+        let (mut cx, client_limit) =
+            (Context::new(&engine.server, keys, replies, &commands()[0]), engine.services().budget.client_limit());
         let (mut lane, mut lane_start) = (0, 0);
         for (index, step) in steps.iter().enumerate() {
             let target = |step: &Step| (step.db, step.hash, &self.requests[step.request as usize]);
@@ -247,7 +251,7 @@ impl Batch {
                 cx.run(None, call);
             } else if let Handler::Data(handler) = call.command.handler {
                 let spans = &call.words.spans[step.words.0.into()..step.words.1.into()];
-                let args = Args::new(call.words.buffer, spans, &engine.hasher, (spans[0], step.hash));
+                let args = Args::new(call.words.buffer, spans, &engine.services().hasher, (spans[0], step.hash));
                 handler(&mut cx, args).expect("a command that merges cannot fail for one key");
             }
             // A part cannot pause for a client as a direct run does, so past the limit the client has to go.

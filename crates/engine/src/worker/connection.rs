@@ -7,11 +7,11 @@ use bytes::Bytes;
 use resp::{Parser, ProtocolError, Remainder, Reply};
 
 use super::buffers::{Backlog, Input, weight};
-use crate::context::Env;
-use crate::memory::Budget;
-use crate::session::Session;
-use crate::stats::Stat;
 use crate::{Flow, Readiness, Stream};
+use commands::Session;
+use services::Env;
+use services::budget::Budget;
+use services::stats::Stat;
 
 /// With this many bytes of replies unsent, a connection's commands wait.
 pub const HIGH_WATER: usize = 128 << 10;

@@ -10,11 +10,12 @@ use slab::Slab;
 use super::buffers::Pool;
 use super::connection::Connection;
 use super::dispatch::Dispatcher;
-use crate::clients::{Arrival, Client};
-use crate::context::Env;
-use crate::session::Session;
-use crate::stats::Stat;
 use crate::{Engine, Poller, Readiness, ShardId, Token};
+use commands::Session;
+use services::Env;
+use services::clients::{Client, ClientId};
+use services::loops::Arrival;
+use services::stats::Stat;
 
 const PROTECTED_MODE: &str = "DENIED ebbcache is in protected mode: no password is set, so it serves only loopback and \
     its Unix socket. Set one with 'requirepass', or set 'protected-mode no' if the network is trusted.";
@@ -84,10 +85,10 @@ impl Connections {
     }
 
     /// Takes in new connections, and queues those that have mail or whose wait has timed out.
-    pub(super) fn attend(&mut self, env: &Env, uptime: Duration) {
-        if let Some(notes) = env.engine.desks[self.home.index()].take_notes() {
-            notes.arrivals.into_iter().for_each(|arrival| self.admit(env.engine, arrival, uptime));
-            notes.mailed.into_iter().for_each(|token| self.roster.schedule(token, Readiness::empty()));
+    pub(super) fn attend(&mut self, engine: &Engine, uptime: Duration) {
+        if let Some(notes) = engine.services().loops[self.home.index()].take_notices() {
+            notes.arrivals.into_iter().for_each(|arrival| self.admit(engine, arrival, uptime));
+            notes.due.into_iter().for_each(|token| self.roster.schedule(token, Readiness::empty()));
         }
         for &(_, token) in self.timeouts.iter().take_while(|(until, _)| *until <= uptime) {
             self.roster.schedule(token, Readiness::empty());
@@ -103,14 +104,20 @@ impl Connections {
         let settings = engine.settings();
         let token = Token(self.roster.slots.insert(Slot::default()));
         let is_attached = stream.attach(self.home, token).is_ok();
-        let user = engine.access.default_user();
+        let user = engine.services().access.default_user();
         let is_denied = settings.protected_mode && user.is_open() && !peer.is_local;
-        let client = Arc::new(Client::new(id, self.home, token, peer, user, uptime));
+        let client = Arc::new(Client::new(
+            ClientId(id),
+            engine.services().loops[self.home.index()].clone(),
+            token,
+            peer,
+            user,
+            uptime,
+        ));
         let refusal = match is_denied {
             true => Some(PROTECTED_MODE),
-            false => {
-                (!engine.clients.register(&client, settings.maxclients)).then_some("ERR max number of clients reached")
-            }
+            false => (!engine.services().clients.register(&client, settings.maxclients))
+                .then_some("ERR max number of clients reached"),
         };
         let mut connection = Box::new(Connection::new(stream, Session::new(client)));
         connection.is_dead = !is_attached;
@@ -119,7 +126,7 @@ impl Connections {
             connection.session.is_closing = true;
         }
         let stat = if refusal.is_some() { Stat::ConnectionsRejected } else { Stat::ConnectionsReceived };
-        engine.counters[self.home.index()].add(stat, 1);
+        engine.services().counters[self.home.index()].add(stat, 1);
         self.roster.slots[token.0].connection = Some(connection);
         self.roster.schedule(token, Readiness::READABLE);
     }
@@ -147,10 +154,10 @@ impl Connections {
 
     pub(super) fn close(&mut self, engine: &Engine, mut connection: Box<Connection>) {
         self.set_timer(&mut connection, None);
-        connection.session.leave(engine);
-        connection.borrow(&engine.budget, 0);
-        engine.clients.unregister(&connection.session.client);
-        engine.desks[self.home.index()].connections.fetch_sub(1, Relaxed);
+        connection.session.leave(engine.services());
+        connection.borrow(&engine.services().budget, 0);
+        engine.services().clients.unregister(&connection.session.client);
+        engine.services().loops[self.home.index()].connections.fetch_sub(1, Relaxed);
         self.roster.slots.remove(connection.session.client.token.0);
     }
 
@@ -165,9 +172,9 @@ impl Connections {
     }
 
     /// Looks after a share of the connections, so that `hz` calls cover all: idle ones, and those with slow readers.
-    pub(super) fn sweep(&mut self, env: &Env, uptime: Duration) {
+    pub(super) fn sweep(&mut self, engine: &Engine, env: &Env, uptime: Duration) {
         let capacity = self.roster.slots.capacity();
-        let removed: usize = env.engine.shards.iter().map(|cell| cell.summary.unsent_removed.load(Relaxed)).sum();
+        let removed: usize = engine.server.shards.iter().map(|cell| cell.summary.unsent_removed.load(Relaxed)).sum();
         for _ in 0..capacity.div_ceil(env.settings.hz as usize).max(capacity.min(64)) {
             self.sweep_cursor = (self.sweep_cursor + 1) % capacity;
             let slot = self.roster.slots.get_mut(self.sweep_cursor);
@@ -175,12 +182,12 @@ impl Connections {
             let (session, idle) = (&connection.session, uptime.saturating_sub(connection.last_active));
             let may_idle = session.suspension.is_some() || session.is_listening();
             connection.is_dead |= !may_idle && (1..=idle.as_secs()).contains(&env.settings.timeout);
-            if removed > env.engine.budget.client_limit() && idle >= STALL && connection.holds_stored_values() {
+            if removed > env.services.budget.client_limit() && idle >= STALL && connection.holds_stored_values() {
                 connection.kill(env, Stat::EvictedClients, "maxmemory-clients");
             }
             connection.input.shrink();
             connection.enforce_limits(env, uptime);
-            env.engine
+            env.services
                 .clients
                 .charge(&connection.session.client, connection.heap_bytes().saturating_sub(connection.lent));
             if connection.is_dead {
@@ -200,8 +207,8 @@ impl Connections {
         let mut dispatcher = Dispatcher::new(engine, self.home);
         dispatcher.runner.is_nested = true;
         self.poll(wait);
-        let uptime = engine.host.uptime();
-        self.attend(&dispatcher.runner.env(), uptime);
+        let uptime = engine.services().host.uptime();
+        self.attend(engine, uptime);
         dispatcher.serve(self, uptime);
     }
 }

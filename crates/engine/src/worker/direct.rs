@@ -8,15 +8,15 @@ use super::batch::{Batch, Request};
 use super::buffers::weight;
 use super::connection::Connection;
 use super::dispatch::Lane;
-use crate::blocking::Waiter;
-use crate::call::{Call, Calls};
-use crate::context::Context;
-use crate::error::{Error, Result};
-use crate::memory::Budget;
-use crate::order::Reach;
-use crate::session::{Replies, Suspension};
-use crate::table::{Flags, Handler};
 use crate::{Moment, Position};
+use commands::Context;
+use commands::Handler;
+use commands::Reach;
+use commands::{Call, Calls};
+use commands::{Replies, Suspension};
+use services::budget::Budget;
+use services::error::{Error, Result};
+use services::spec::Flags;
 
 /// After this long a connection gives way to the others, and the loop to those that wait for its shards.
 const TURN: Duration = Duration::from_millis(1);
@@ -40,7 +40,7 @@ impl Runner<'_> {
         others: &mut dyn FnMut(),
         until_separable: bool,
     ) {
-        let is_single = self.engine().shards.len() == 1;
+        let is_single = self.engine().services().shard_count() == 1;
         let mut elapsed = Duration::ZERO;
         while lane.has_next() {
             let first = lane.next;
@@ -57,9 +57,9 @@ impl Runner<'_> {
                 self.tick();
             } else if until_separable && lane.connection.session.is_plain() {
                 let ahead = batch.requests[lane.next..lane.end].get(..WORTH_SPLITTING);
-                if ahead
-                    .is_some_and(|ahead| ahead.iter().all(|it| it.command.is_some_and(|it| it.splits(self.engine()))))
-                {
+                if ahead.is_some_and(|ahead| {
+                    ahead.iter().all(|it| it.command.is_some_and(|it| it.splits(self.engine().services())))
+                }) {
                     return;
                 }
             }
@@ -70,7 +70,7 @@ impl Runner<'_> {
     /// what can stand in their way is then checked once for all. Returns about how long they took.
     #[inline(never)]
     fn run_simple(&mut self, batch: &Batch, lane: &mut Lane) -> Duration {
-        let (first, connection, budget) = (lane.next, &mut *lane.connection, &self.engine().budget);
+        let (first, connection, budget) = (lane.next, &mut *lane.connection, &self.engine().services().budget);
         let requests = &batch.requests[..lane.end];
         let Some(mut call) =
             simple_call(batch, requests.get(first), budget).filter(|_| self.is_ordinary(&connection.session))
@@ -79,12 +79,17 @@ impl Runner<'_> {
             return Duration::ZERO;
         };
         let (mut next, reply_limit) = (first, connection.reply_limit());
-        let mut cx = Context::new(self.keyspace(connection.session.caller()), &mut connection.reply, call.command);
+        let mut cx = Context::new(
+            &self.engine().server,
+            self.keyspace(connection.session.caller()),
+            &mut connection.reply,
+            call.command,
+        );
         loop {
             batch.prefetch(&cx.keys.shards[0].store, next);
             let client = cx.keys.caller.client.0;
-            cx.engine().observe(|| Moment::Request { client });
-            cx.engine().observe(|| Moment::Run { client, at: Position::after(cx.keys.shards[0].applied, cx.now()) });
+            cx.services().observe(|| Moment::Request { client });
+            cx.services().observe(|| Moment::Run { client, at: Position::after(cx.keys.shards[0].applied, cx.now()) });
             match cx.try_run(None, call) {
                 Ok(()) => {}
                 // It runs again on its own, where room can be made.
@@ -94,7 +99,7 @@ impl Runner<'_> {
             next += 1;
             if !call.command.is(Flags::READONLY) {
                 let shard = &mut cx.keys.shards[0];
-                budget.settle(shard);
+                shard.settle(budget);
                 if shard.observers.waiters.has_ready() {
                     break;
                 }
@@ -114,8 +119,8 @@ impl Runner<'_> {
     /// Runs the next request, whatever it is. Returns about how long it took, or `None` if it has to wait.
     fn run_one(&mut self, batch: &Batch, lane: &mut Lane, others: &mut dyn FnMut()) -> Option<Duration> {
         let (request, connection) = (&batch.requests[lane.next], &mut *lane.connection);
-        self.engine().observe(|| Moment::Pause);
-        self.engine().observe(|| Moment::Request { client: connection.session.client.id.0 });
+        self.engine().services().observe(|| Moment::Pause);
+        self.engine().services().observe(|| Moment::Request { client: connection.session.client.id.0 });
         let (start, mut elapsed) = (connection.reply.mark(), Duration::ZERO);
         match batch.call(request).map(|call| self.serve(call, connection, others)) {
             Some(Ok(took)) => elapsed = took,
@@ -139,11 +144,11 @@ impl Runner<'_> {
     #[inline(always)]
     fn serve(&mut self, call: Call, connection: &mut Connection, others: &mut dyn FnMut()) -> Result<Duration> {
         if connection.large_request.is_some() && call.command.is(Flags::ADOPTS) {
-            connection.borrow(&self.engine().budget, 0);
+            connection.borrow(&self.engine().services().budget, 0);
         }
         let (command, session) = (call.command, &mut connection.session);
         session.last_command = Some(command);
-        self.was_paused = self.engine().is_paused();
+        self.was_paused = self.engine().services().is_paused();
         self.admit(session, call)?;
         if let Some(transaction) = session.transaction.as_mut().filter(|_| !command.is(Flags::UNQUEUED)) {
             if transaction.calls.size() > Calls::MAX_BYTES {
@@ -177,16 +182,17 @@ impl Runner<'_> {
     ) -> Result<Result<Duration>> {
         let (engine, session) = (self.engine(), &mut connection.session);
         if !self.holds_everything() {
-            let mut reach = Reach::nothing(engine);
+            let mut reach = Reach::nothing(&engine.server);
             reach.add_call(session, call);
             self.lease(&reach)?;
         }
         // A pause that began since the call was admitted has been acknowledged, so the call must be admitted again.
-        if engine.is_paused() && !self.was_paused {
+        if engine.services().is_paused() && !self.was_paused {
             return Err(Error::Paused);
         }
         self.report_run(session.client.id);
-        let mut cx = Context::new(self.keyspace(session.caller()), &mut connection.reply, call.command);
+        let mut cx =
+            Context::new(&self.engine().server, self.keyspace(session.caller()), &mut connection.reply, call.command);
         cx.bystanders = Some(others);
         cx.request = connection.large_request.as_ref();
         if call.command.first_key > 0 && call.words.len() > call.command.first_key {
@@ -194,8 +200,8 @@ impl Runner<'_> {
         }
         let outcome = cx.try_run(Some(session), call);
         if let Some(wait) = cx.wait.take() {
-            let until = wait.timeout.0.map(|timeout| engine.host.uptime() + timeout);
-            let waiter = Waiter::enlist(&mut cx.keys, session.client.clone(), call, *wait);
+            let until = wait.timeout.0.map(|timeout| engine.services().host.uptime() + timeout);
+            let waiter = cx.enlist(session.client.clone(), call, *wait);
             session.suspension = Some(Suspension { waiter: Some(waiter), until, is_firm: false });
         }
         Ok(outcome.map(|()| cx.elapsed))
@@ -222,8 +228,9 @@ impl Runner<'_> {
                 Err(again) => error = again,
             }
         }
+        let server = &self.engine().server;
         let keys = self.keyspace(connection.session.caller());
-        Context::new(keys, &mut connection.reply, call.command).fail(call.command, &error);
+        Context::new(server, keys, &mut connection.reply, call.command).fail(call.command, &error);
         Ok(Duration::ZERO)
     }
 }

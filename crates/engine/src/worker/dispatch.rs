@@ -7,9 +7,10 @@ use super::batch::{Batch, Parsed, most_requests};
 use super::connection::Connection;
 use super::split::Splitter;
 use super::{Connections, Runner};
-use crate::clients::Signal;
-use crate::engine::Conditions;
 use crate::{Engine, ShardId};
+use services::Conditions;
+use services::clients::Signal;
+use services::stats::Stat;
 
 /// A batch is closed at these sizes, so that it stays in the processor's caches and its first replies are not late.
 const LANES: usize = 64;
@@ -91,7 +92,7 @@ impl<'e> Dispatcher<'e> {
         for mut lane in self.lanes.drain(..) {
             lane.connection.input = std::mem::take(&mut batch.sources[lane.source].input);
             self.bytes_served += lane.consume_input(batch);
-            self.runner.see_off(lane.connection, connections, uptime);
+            self.runner.after_requests(lane.connection, connections, uptime);
         }
         batch.sources.clear();
         batch.clear();
@@ -101,11 +102,12 @@ impl<'e> Dispatcher<'e> {
 
     fn gather(&mut self, connections: &mut Connections, uptime: Duration) {
         let (engine, batch) = (self.runner.engine(), own(&mut self.batch));
-        let max_requests = (REQUESTS_PER_SHARD * engine.shards.len()).min(MAX_REQUESTS).min(most_requests(engine));
+        let max_requests =
+            (REQUESTS_PER_SHARD * engine.services().shard_count()).min(MAX_REQUESTS).min(most_requests(engine));
         let mut bytes = 0;
         while self.lanes.len() < LANES && batch.requests.len() < max_requests && bytes < BYTES {
             let Some(mut connection) = connections.take_next() else { break };
-            self.runner.welcome(&mut connection, connections, uptime);
+            self.runner.before_requests(&mut connection, connections, uptime);
             self.runner.share_settings(batch);
             let first = batch.requests.len();
             let parsed = batch.add(engine, &mut connection).unwrap_or_else(|error| {
@@ -133,7 +135,7 @@ impl<'e> Dispatcher<'e> {
     fn run(&mut self, connections: &mut Connections) {
         let (engine, runner) = (self.runner.engine(), &mut self.runner);
         runner.tick();
-        let is_single = engine.shards.len() == 1;
+        let is_single = engine.services().shard_count() == 1;
         if is_single {
             // If a script holds the shard, each command finds that out for itself.
             let _ = runner.lease_everything();
@@ -173,7 +175,7 @@ impl Runner<'_> {
     }
 
     /// Readies a connection for its requests. Mail sent before they were is ahead of their replies.
-    fn welcome(&mut self, connection: &mut Connection, connections: &mut Connections, uptime: Duration) {
+    fn before_requests(&mut self, connection: &mut Connection, connections: &mut Connections, uptime: Duration) {
         connections.pool.lend_input(&mut connection.input);
         if connection.unsent() > 0 {
             connection.send(&self.env());
@@ -188,7 +190,7 @@ impl Runner<'_> {
         if connection.input.unread().len() > unread {
             connection.last_active = uptime;
         }
-        connection.is_input_over |= self.engine().conditions().contains(Conditions::STOPPING);
+        connection.is_input_over |= self.engine().services().conditions().contains(Conditions::STOPPING);
         self.collect_mail(connection);
         let until = connection.session.suspension.as_ref().and_then(|suspension| suspension.until);
         if until.is_some_and(|until| until <= uptime) {
@@ -202,11 +204,14 @@ impl Runner<'_> {
             match connection.session.client.collect_mail(&mut connection.reply) {
                 Some(Signal::Resume) => connection.session.suspension = None,
                 Some(Signal::Close) => connection.is_dead = true,
+                Some(Signal::Overflow) => {
+                    connection.kill(&self.env(), Stat::OutputLimitDisconnections, "client-output-buffer-limit")
+                }
                 None => {}
             }
         }
         // After the mail, so that no message gets out which the user has lost the right to.
-        connection.is_dead |= !connection.session.refresh_user(&self.engine().access);
+        connection.is_dead |= !connection.session.refresh_user(&self.engine().services().access);
     }
 
     /// Ends a wait, unless its reply is on the way already.
@@ -221,7 +226,7 @@ impl Runner<'_> {
     }
 
     /// Sends a connection's replies, and closes it or puts it back.
-    fn see_off(&mut self, mut connection: Box<Connection>, connections: &mut Connections, uptime: Duration) {
+    fn after_requests(&mut self, mut connection: Box<Connection>, connections: &mut Connections, uptime: Duration) {
         self.collect_mail(&mut connection);
         self.admit_large_request(&mut connection);
         let unsent = connection.unsent();
@@ -256,9 +261,11 @@ impl Runner<'_> {
     }
 
     fn account(&self, connection: &Connection) {
-        let (session, clients) = (&connection.session, &self.engine().clients);
+        let (session, clients) = (&connection.session, &self.engine().services().clients);
         if clients.charge(&session.client, connection.heap_bytes().saturating_sub(connection.lent)) {
-            clients.enforce_limit(&self.env());
+            self.env()
+                .counters
+                .add(Stat::EvictedClients, clients.enforce_limit(self.env().services.budget.client_limit()));
         }
     }
 }

@@ -7,6 +7,7 @@ mod connection;
 mod connections;
 mod direct;
 mod dispatch;
+mod reclaim;
 mod runner;
 mod split;
 mod upkeep;
@@ -16,11 +17,12 @@ use std::time::Duration;
 pub(crate) use batch::Batch;
 pub(crate) use connections::Connections;
 use dispatch::Dispatcher;
+use keyspace::snapshots::Stopping;
 pub(crate) use runner::Runner;
 use upkeep::Upkeep;
 
-use crate::engine::Conditions;
 use crate::{Engine, Poller, ShardId};
+use services::Conditions;
 
 /// How often a loop that serves nobody looks whether it still has to wait.
 const RECHECK: Duration = Duration::from_millis(10);
@@ -47,27 +49,28 @@ impl<'e> Worker<'e> {
     /// `None` when it has ended.
     pub fn turn(&mut self) -> Option<Duration> {
         let (engine, home) = (self.dispatcher.runner.engine(), self.dispatcher.runner.home());
-        let uptime = engine.host.uptime();
-        self.connections.attend(&self.dispatcher.runner.env(), uptime);
-        if self.stop_by.is_none() && engine.conditions().contains(Conditions::STOPPING) {
+        let uptime = engine.services().host.uptime();
+        self.connections.attend(engine, uptime);
+        if self.stop_by.is_none() && engine.services().conditions().contains(Conditions::STOPPING) {
             self.stop_by = Some(uptime + Duration::from_secs(engine.settings().shutdown_timeout));
             self.connections.schedule_all();
         }
         if self.is_held(uptime) {
-            return Some(if engine.desks[home.index()].doorbell.doze() { RECHECK } else { Duration::ZERO });
+            return Some(if engine.services().loops[home.index()].doze() { RECHECK } else { Duration::ZERO });
         }
         let is_busy = self.has_work() && self.dispatcher.serve(&mut self.connections, uptime);
         if !self.is_drained && self.stop_by.is_some_and(|stop_by| self.connections.is_empty() || uptime >= stop_by) {
             self.is_drained = true;
-            engine.snapshots.note_drained(engine);
+            engine.server.snapshots.note_drained();
+            engine.services().ring_all();
         }
-        if self.is_drained && engine.snapshots.lets_loop_end(&mut self.dispatcher.runner) {
+        if self.is_drained && self.may_end() {
             return None;
         }
         self.measure_after_heavy_traffic();
         let upkeep_at = self.upkeep.run(&mut self.dispatcher.runner, &mut self.connections, uptime, is_busy);
         let wait = self.connections.next_timeout().map_or(upkeep_at, |at| at.min(upkeep_at)).saturating_sub(uptime);
-        let may_sleep = !wait.is_zero() && !self.has_work() && engine.desks[home.index()].doorbell.doze();
+        let may_sleep = !wait.is_zero() && !self.has_work() && engine.services().loops[home.index()].doze();
         Some(if may_sleep { wait } else { Duration::ZERO })
     }
 
@@ -77,6 +80,17 @@ impl<'e> Worker<'e> {
         self.connections.poll(wait)
     }
 
+    fn may_end(&mut self) -> bool {
+        let runner = &mut self.dispatcher.runner;
+        let server = &runner.engine().server;
+        let step = server.snapshots.next_step_of_stopping(&runner.env(), server.shards.changes());
+        // Only one loop may decide this, or a second could begin another once the first has ended.
+        if step == Stopping::BeginLastSnapshot && runner.home().index() == 0 {
+            upkeep::begin_snapshot(runner);
+        }
+        step == Stopping::End
+    }
+
     fn has_work(&self) -> bool {
         self.connections.has_work() && !self.is_drained && self.held_since.is_none()
     }
@@ -84,7 +98,7 @@ impl<'e> Worker<'e> {
     /// Whether to change nothing for now, because too many old values are waiting to be written to a snapshot.
     #[inline]
     fn is_held(&mut self, uptime: Duration) -> bool {
-        let pipe = &self.dispatcher.runner.engine().snapshots.pipe;
+        let pipe = &self.dispatcher.runner.engine().server.snapshots.pipe;
         self.held_since = pipe.is_full().then(|| self.held_since.unwrap_or(uptime));
         self.held_since.inspect(|&since| pipe.limit_hold(uptime - since)).is_some()
     }
@@ -92,10 +106,10 @@ impl<'e> Worker<'e> {
     /// Between two cycles, fast writers could replace much of the cache, and the allocator keep what they freed.
     fn measure_after_heavy_traffic(&mut self) {
         let engine = self.dispatcher.runner.engine();
-        let limit = engine.budget.limit();
+        let limit = engine.services().budget.limit();
         if limit > 0 && self.dispatcher.bytes_served > (limit / 256).max(256 << 10) {
             self.dispatcher.bytes_served = 0;
-            engine.budget.measure(engine);
+            upkeep::measure(engine);
         }
     }
 }

@@ -9,16 +9,19 @@ use resp::Reply;
 use settings::Settings;
 use store::UnixMillis;
 
-use crate::blocking::{Waiter, Waiters};
-use crate::clients::{ClientId, Signal};
-use crate::context::{Caller, Context, Env};
-use crate::engine::Conditions;
-use crate::error::{Error, Result};
-use crate::keyspace::{Keyspace, OwnedKey};
-use crate::order::{Lease, Reach};
-use crate::shard::ShardId;
-use crate::stats::{Counters, Stat};
 use crate::{Engine, Moment, Position};
+use commands::Reach;
+use commands::{Call, Context, commands};
+use keyspace::Caller;
+use keyspace::Lease;
+use keyspace::{Keyspace, OwnedKey};
+use keyspace::{Waiter, Waiters};
+use services::Conditions;
+use services::Env;
+use services::ShardId;
+use services::clients::{ClientId, Signal};
+use services::error::{Error, Result};
+use services::stats::{Counters, Stat};
 
 /// How often a loop that waits for a shard checks whether a script has hung there.
 const PATIENCE: Duration = Duration::from_millis(10);
@@ -35,7 +38,7 @@ struct View<'e> {
 impl View<'_> {
     #[inline]
     fn env(&self) -> Env<'_> {
-        Env { engine: self.engine, settings: &self.settings, counters: self.counters, now: self.now }
+        Env { services: self.engine.services(), settings: &self.settings, counters: self.counters, now: self.now }
     }
 }
 
@@ -55,10 +58,10 @@ pub struct Runner<'e> {
 
 impl<'e> Runner<'e> {
     pub fn new(engine: &'e Engine, home: ShardId) -> Self {
-        let (settings_version, settings) = (engine.settings_version(), engine.settings());
-        let (counters, now) = (&*engine.counters[home.index()], engine.order.tick(&*engine.host));
+        let (settings_version, settings) = (engine.services().settings_version(), engine.settings());
+        let (counters, now) = (&*engine.services().counters[home.index()], engine.order.tick(&*engine.services().host));
         let view = View { engine, settings, settings_version, counters, now };
-        let rng = SmallRng::seed_from_u64(engine.seed ^ u64::from(home.0));
+        let rng = SmallRng::seed_from_u64(engine.services().seed ^ u64::from(home.0));
         Self { view, home, leases: Vec::new(), unserved: Vec::new(), is_nested: false, was_paused: false, rng }
     }
 
@@ -98,13 +101,13 @@ impl<'e> Runner<'e> {
 
     /// Catches up with the clock and the settings. Nothing may be leased.
     pub fn tick(&mut self) {
-        self.view.now = self.engine().order.tick(&*self.engine().host);
+        self.view.now = self.engine().order.tick(&*self.engine().services().host);
         self.refresh_settings();
     }
 
     #[inline]
     pub fn refresh_settings(&mut self) {
-        let version = self.engine().settings_version();
+        let version = self.engine().services().settings_version();
         if version != self.view.settings_version {
             (self.view.settings_version, self.view.settings) = (version, self.engine().settings());
         }
@@ -112,7 +115,7 @@ impl<'e> Runner<'e> {
 
     #[inline]
     pub fn holds_everything(&self) -> bool {
-        self.leases.len() == self.engine().shards.len()
+        self.leases.len() == self.engine().services().shard_count()
     }
 
     /// Holds at least these shards, all at one point of the order. Fails only if a script has hung on one.
@@ -130,7 +133,7 @@ impl<'e> Runner<'e> {
     }
 
     pub fn lease_everything(&mut self) -> Result<()> {
-        let mut reach = Reach::nothing(self.engine());
+        let mut reach = Reach::nothing(&self.engine().server);
         reach.add_everything();
         self.lease(&reach)
     }
@@ -138,9 +141,9 @@ impl<'e> Runner<'e> {
     /// Holds this one shard, if it comes free within `patience`.
     pub fn try_lease(&mut self, id: ShardId, patience: Duration) -> bool {
         self.release();
-        let shard = &self.engine().cell(id).shard;
+        let shard = &self.engine().server.shards.cell(id).shard;
         let is_taken = || !patience.is_zero() && shard.is_locked();
-        self.engine().observe(|| Moment::Wait { is_taken: &is_taken });
+        self.engine().services().observe(|| Moment::Wait { is_taken: &is_taken });
         self.leases.extend(if patience.is_zero() { shard.try_lock_arc() } else { shard.try_lock_arc_for(patience) });
         self.advance_leases();
         !self.leases.is_empty()
@@ -151,11 +154,11 @@ impl<'e> Runner<'e> {
             return Err(Error::Busy);
         }
         loop {
-            let is_taken = || self.engine().cell(id).shard.is_locked();
-            self.engine().observe(|| Moment::Wait { is_taken: &is_taken });
-            if let Some(lease) = self.engine().cell(id).shard.try_lock_arc_for(PATIENCE) {
+            let is_taken = || self.engine().server.shards.cell(id).shard.is_locked();
+            self.engine().services().observe(|| Moment::Wait { is_taken: &is_taken });
+            if let Some(lease) = self.engine().server.shards.cell(id).shard.try_lock_arc_for(PATIENCE) {
                 return Ok(lease);
-            } else if self.engine().conditions().contains(Conditions::BUSY) {
+            } else if self.engine().services().conditions().contains(Conditions::BUSY) {
                 return Err(Error::Busy);
             }
         }
@@ -163,14 +166,14 @@ impl<'e> Runner<'e> {
 
     fn advance_leases(&mut self) {
         let engine = self.engine();
-        engine.observe(|| Moment::Pause);
+        engine.services().observe(|| Moment::Pause);
         let (head, now) = engine.order.position();
         self.view.now = now;
         self.view.counters.add(Stat::Leases, self.leases.len());
         self.refresh_settings();
         for shard in &mut self.leases {
-            engine.observe(|| Moment::Pause);
-            engine.cell(shard.id).advance(shard, head, engine, self.view.counters);
+            engine.services().observe(|| Moment::Pause);
+            engine.inboxes[shard.id.index()].advance(shard, head, engine, self.view.counters);
             shard.store.set_time(now);
         }
     }
@@ -178,8 +181,10 @@ impl<'e> Runner<'e> {
     /// The client's latest request runs here, under the leases.
     #[inline(always)]
     pub(super) fn report_run(&self, client: ClientId) {
-        let ticket = || self.leases.first().map_or_else(|| self.engine().order.position().0, |shard| shard.applied);
-        self.engine().observe(|| Moment::Run { client: client.0, at: Position::after(ticket(), self.now()) });
+        let ticket = || self.leases.first().map_or_else(|| self.engine().order.position().0.0, |shard| shard.applied);
+        self.engine()
+            .services()
+            .observe(|| Moment::Run { client: client.0, at: Position::after(ticket(), self.now()) });
     }
 
     pub fn release(&mut self) {
@@ -196,14 +201,14 @@ impl<'e> Runner<'e> {
         let env = self.view.env();
         for mut shard in self.leases.drain(..) {
             let id = shard.id;
-            env.engine.budget.settle(&mut shard);
-            let has_new_work = env.engine.cell(id).summary.update(&shard, &env);
+            shard.settle(&env.services.budget);
+            let has_new_work = self.view.engine.server.shards.cell(id).summary.update(&shard, &env);
             if shard.observers.waiters.has_ready() && !self.unserved.contains(&id) {
                 self.unserved.push(id);
             }
             unlock(shard);
             if has_new_work && id != self.home {
-                env.engine.ring(id);
+                env.services.ring(id);
             }
         }
     }
@@ -213,7 +218,7 @@ impl<'e> Runner<'e> {
     pub fn finish_write(&mut self) {
         let mut has_ready = false;
         for shard in &mut self.leases {
-            self.view.engine.budget.settle(shard);
+            shard.settle(&self.view.engine.services().budget);
             has_ready |= shard.observers.waiters.has_ready();
         }
         if has_ready {
@@ -225,7 +230,7 @@ impl<'e> Runner<'e> {
     pub fn finish(&mut self) {
         self.release();
         while let Some(&id) = self.unserved.last() {
-            let mut reach = Reach::nothing(self.engine());
+            let mut reach = Reach::nothing(&self.engine().server);
             reach.add_shard(id);
             if self.lease(&reach).is_err() {
                 return;
@@ -234,14 +239,14 @@ impl<'e> Runner<'e> {
             self.serve_leased_waiters();
             self.release();
         }
-        self.engine().tracking.broadcast.flush(&self.env());
+        self.engine().services().tracking.broadcast.flush(self.settings());
     }
 
     #[inline(never)]
     fn serve_leased_waiters(&mut self) {
-        while let Some(ready) = Waiters::take_ready(&mut self.leases) {
+        while let Some(ready) = Waiters::take_ready(self.leases.iter_mut().map(|shard| &mut shard.observers.waiters)) {
             if !self.serve_queue(&ready.key) {
-                let hash = self.engine().hasher.hash(&ready.key.1);
+                let hash = self.engine().services().hasher.hash(&ready.key.1);
                 self.keyspace(Caller::default()).shard(hash).observers.waiters.put_back(ready);
                 if self.lease_everything().is_err() {
                     return;
@@ -269,48 +274,58 @@ impl<'e> Runner<'e> {
 
     /// Returns whether its wait is over.
     fn retry(&mut self, waiter: &Waiter) -> bool {
-        let (engine, call, client) = (self.engine(), waiter.call(), &waiter.client);
+        let (engine, call, client) = (
+            self.engine(),
+            Call::new(&commands()[waiter.command], waiter.words.all(), &self.engine().services().hasher),
+            &waiter.client,
+        );
         let mut reply = Reply::new(waiter.caller.protocol);
-        let mut cx = Context::new(self.keyspace(waiter.caller), &mut reply, call.command);
+        let mut cx = Context::new(&self.engine().server, self.keyspace(waiter.caller), &mut reply, call.command);
         // Its own loop may not have seen it hang up yet, and an element sent to it would be lost.
-        if client.is_doomed() || !engine.host.is_connected(&client.peer) {
-            client.signal(engine, Signal::Close);
-            return waiter.withdraw(&mut cx.keys);
+        if client.is_doomed() || !engine.services().host.is_connected(&client.peer) {
+            client.signal(Signal::Close);
+            return engine.server.blocked.withdraw(&mut cx.keys, waiter);
         }
         // What its own command invalidates comes after its reply, as it would have without the wait.
         let is_tracking = !waiter.caller.tracking.is_empty();
         if is_tracking {
             client.hold_messages();
         }
-        let start = engine.host.uptime();
-        if let Err(error) = engine.access.permit_waiting(&cx.keys.env, client, call) {
+        let start = engine.services().host.uptime();
+        if let Err(error) = engine
+            .services()
+            .access
+            .successor(&client.user())
+            .ok_or(Error::NoAuth)
+            .and_then(|user| commands::permit(&cx.keys.env, &user, client, call, services::users::Scene::Toplevel))
+        {
             cx.refuse(call.command, &error);
         } else if let Err(error) = cx.handle(None, call) {
             cx.fail(call.command, &error);
         }
         if cx.wait.is_some() {
             if is_tracking {
-                client.release_messages(engine);
+                client.release_messages();
             }
             return false;
         }
-        cx.record(call, engine.host.uptime() - start, 1);
-        waiter.withdraw(&mut cx.keys);
+        cx.record(call, engine.services().host.uptime() - start, 1);
+        engine.server.blocked.withdraw(&mut cx.keys, waiter);
         self.report_run(client.id);
-        waiter.resume(engine, |mailbox| mailbox.append(&reply));
+        waiter.resume(|mailbox| mailbox.append(&reply));
         true
     }
 
     /// Ends a wait from the client's side. Returns false if it was served first.
     pub fn withdraw(&mut self, waiter: &Waiter) -> Result<bool> {
         self.lease(&Self::reach_of(self.engine(), waiter))?;
-        let was_waiting = waiter.withdraw(&mut self.keyspace(waiter.caller));
+        let was_waiting = self.engine().server.blocked.withdraw(&mut self.keyspace(waiter.caller), waiter);
         self.release();
         Ok(was_waiting)
     }
 
     fn reach_of(engine: &'e Engine, waiter: &Waiter) -> Reach<'e> {
-        let mut reach = Reach::nothing(engine);
+        let mut reach = Reach::nothing(&engine.server);
         waiter.shards.iter().for_each(|&id| reach.add_shard(id));
         reach
     }

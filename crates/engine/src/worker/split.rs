@@ -10,13 +10,14 @@ use store::{Db, KeyHash};
 use super::batch::{Batch, Part, Step};
 use super::dispatch::{Lane, own};
 use super::{Connections, Runner};
-use crate::call::Call;
-use crate::engine::Conditions;
-use crate::keyspace::Event;
 use crate::order::Ticket;
-use crate::stats::Stat;
-use crate::table::{Flags, Merge, Place};
 use crate::{Engine, Moment, Position, ShardId};
+use commands::Call;
+use commands::Merge;
+use keyspace::Event;
+use services::Conditions;
+use services::spec::{Flags, Place};
+use services::stats::Stat;
 
 const NO_PART: u16 = u16::MAX;
 /// A command with more words than this runs under leases, where the size of its reply is checked.
@@ -59,22 +60,24 @@ impl Splitter {
         lanes: &mut [Lane],
         others: &mut Connections,
     ) -> bool {
-        if !runner.engine().conditions().is_empty() || Event::reveals_order(&runner.env()) {
+        if !runner.engine().services().conditions().is_empty() || Event::reveals_order(&runner.env()) {
             return false;
         }
         self.plan(runner, own(batch), lanes);
         if !self.shards.is_empty() {
             runner.release();
             let engine = runner.engine();
-            engine.observe(|| Moment::Pause);
-            let start = engine.host.uptime();
+            engine.services().observe(|| Moment::Pause);
+            let start = engine.services().host.uptime();
             let ticket =
-                engine.order.publish(batch, self.shards.iter().map(|&id| engine.cell(id)), || !engine.is_paused());
+                engine.order.publish(batch, self.shards.iter().map(|&id| &*engine.inboxes[id.index()]), || {
+                    !engine.services().is_paused()
+                });
             let Some(ticket) = ticket else {
                 self.forget_plan(own(batch));
                 return false;
             };
-            runner.env().counters.add(Stat::OrderNanos, (engine.host.uptime() - start).as_nanos() as usize);
+            runner.env().counters.add(Stat::OrderNanos, (engine.services().host.uptime() - start).as_nanos() as usize);
             runner.env().counters.add(Stat::SplitParts, self.shards.len());
             self.report_runs(engine, lanes);
             self.complete(runner, ticket, others);
@@ -88,8 +91,11 @@ impl Splitter {
         for (lane, &end) in lanes.iter().zip(&self.ends).filter(|_| cfg!(debug_assertions)) {
             let client = lane.connection.session.client.id.0;
             for _ in lane.next..end {
-                engine.observe(|| Moment::Request { client });
-                engine.observe(|| Moment::Run { client, at: Position::within(engine.order.position()) });
+                engine.services().observe(|| Moment::Request { client });
+                engine.services().observe(|| Moment::Run {
+                    client,
+                    at: Position::within(engine.order.position().0.0, engine.order.position().1),
+                });
             }
         }
     }
@@ -97,7 +103,7 @@ impl Splitter {
     fn plan(&mut self, runner: &mut Runner, batch: &mut Batch, lanes: &[Lane]) {
         let engine = runner.engine();
         runner.share_settings(batch);
-        self.part_of_shard.resize(engine.shards.len(), NO_PART);
+        self.part_of_shard.resize(engine.services().shard_count(), NO_PART);
         self.ends.clear();
         *batch.excess.get_mut() = 0;
         let mut allowance = None;
@@ -106,7 +112,9 @@ impl Splitter {
             batch.sources[index].caller = session.caller();
             let mut next = lane.next;
             while next < lane.end && lane.has_next() && session.is_plain() {
-                let Some(call) = batch.call(&batch.requests[next]).filter(|call| call.command.splits(engine)) else {
+                let Some(call) =
+                    batch.call(&batch.requests[next]).filter(|call| call.command.splits(engine.services()))
+                else {
                     break;
                 };
                 if !session.may_run(call) {
@@ -137,7 +145,7 @@ impl Splitter {
     /// Returns false if the call must run under leases after all.
     #[inline]
     fn plan_call(&mut self, engine: &Engine, request: u32, db: Db, call: Call) -> bool {
-        let may_wake = |hash: KeyHash| call.command.is(Flags::WRITE) && engine.awaited.may_include(hash);
+        let may_wake = |hash: KeyHash| call.command.is(Flags::WRITE) && engine.server.blocked.awaited.may_include(hash);
         let Some(step) = words_per_key(call) else {
             let is_plain = !may_wake(call.hash);
             if is_plain {
@@ -147,14 +155,14 @@ impl Splitter {
         };
         let len = call.words.len();
         let mut wakes_anyone = false;
-        if call.command.is(Flags::WRITE) && engine.clients.blocked.load(std::sync::atomic::Ordering::Relaxed) > 0 {
-            call.for_each_hash(&engine.hasher, |hash| wakes_anyone |= may_wake(hash));
+        if call.command.is(Flags::WRITE) {
+            call.for_each_hash(&engine.services().hasher, |hash| wakes_anyone |= may_wake(hash));
         }
         if wakes_anyone || len > MAX_WORDS || !(len - 1).is_multiple_of(step) {
             return false;
         }
         for first in (1..len).step_by(step) {
-            let hash = engine.hasher.hash(call.words.spans[first].of(call.words.buffer));
+            let hash = engine.services().hasher.hash(call.words.spans[first].of(call.words.buffer));
             self.add_step(engine, Step { request, words: (first as u16, (first + step) as u16), db, hash });
         }
         true
@@ -162,7 +170,7 @@ impl Splitter {
 
     #[inline]
     fn add_step(&mut self, engine: &Engine, step: Step) {
-        let id = engine.shard_of(step.hash);
+        let id = engine.services().shard_of(step.hash);
         let part = &mut self.part_of_shard[id.index()];
         if *part == NO_PART {
             *part = self.shards.len() as u16;
@@ -177,14 +185,14 @@ impl Splitter {
     fn complete(&self, runner: &mut Runner, ticket: Ticket, others: &mut Connections) {
         const PATIENCE: Duration = Duration::from_millis(10);
         let (engine, home) = (runner.engine(), runner.home());
-        let is_pending = |id: &ShardId| !engine.cell(*id).has_finished(ticket);
+        let is_pending = |id: &ShardId| !engine.inboxes[id.index()].has_finished(ticket);
         let own_first = self.shards.iter().filter(|&&id| id == home).chain(&self.shards).copied();
         for id in own_first.filter(is_pending) {
             runner.try_lease(id, Duration::ZERO);
         }
         for id in &self.shards {
             while is_pending(id) && !runner.try_lease(*id, PATIENCE) {
-                if engine.conditions().contains(Conditions::BUSY) {
+                if engine.services().conditions().contains(Conditions::BUSY) {
                     others.serve_while_busy(engine, Duration::ZERO);
                 }
             }
@@ -238,8 +246,8 @@ impl Splitter {
 /// The bytes of writes that one split may admit: the room there is, and a small excess that the next will make good.
 fn write_allowance(runner: &mut Runner) -> isize {
     let engine = runner.engine();
-    let excess = engine.budget.limit() / 256 / engine.shards.len();
-    runner.make_room(0).map_or(0, |()| engine.budget.room().max(0) + excess as isize)
+    let excess = engine.services().budget.limit() / 256 / engine.services().shard_count();
+    runner.make_room(0).map_or(0, |()| engine.services().budget.room().max(0) + excess as isize)
 }
 
 /// The parts' replies, in request order.

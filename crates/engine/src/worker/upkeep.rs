@@ -9,10 +9,10 @@ use settings::Settings;
 use store::{UnixMillis, Usage};
 
 use super::{Connections, Runner};
-use crate::context::Env;
-use crate::engine::Conditions;
-use crate::report::Pulse;
-use crate::shard::Shard;
+use keyspace::Shard;
+use keyspace::ShardReport;
+use services::Conditions;
+use services::Env;
 
 const SLICE: Duration = Duration::from_micros(100);
 /// The share of a busy loop's time for freeing, shrinking and paying off a lowered limit, in percent.
@@ -80,7 +80,8 @@ impl Upkeep {
         is_busy: bool,
     ) -> Duration {
         let (engine, home) = (runner.engine(), runner.home());
-        let (summary, passed) = (&engine.cell(home).summary, uptime - std::mem::replace(&mut self.last_run, uptime));
+        let (summary, passed) =
+            (&engine.server.shards.cell(home).summary, uptime - std::mem::replace(&mut self.last_run, uptime));
         if !is_busy {
             runner.tick();
         }
@@ -88,32 +89,32 @@ impl Upkeep {
             self.tidy_at = Some(uptime + TIDY_AFTER);
         } else if self.tidy_at.take_if(|at| uptime >= *at).is_some() {
             connections.pool = Default::default();
-            engine.host.purge();
+            engine.services().host.purge();
         }
         if uptime >= self.next_cycle {
             self.next_cycle = uptime + Duration::from_secs(1) / runner.settings().hz;
             self.cycle(runner, connections, uptime);
         }
-        if self.purge_epoch != engine.budget.purge_epoch() {
-            self.purge_epoch = engine.budget.purge_epoch();
-            engine.host.purge();
+        if self.purge_epoch != engine.services().budget.purge_epoch() {
+            self.purge_epoch = engine.services().budget.purge_epoch();
+            engine.services().host.purge();
         }
-        let pause_ends = engine.is_paused().then(|| engine.pause.end_by(engine, uptime)).flatten();
-        let due_at = || if engine.expires_actively() { summary.due_at() } else { UnixMillis(i64::MAX) };
+        let pause_ends = engine.services().is_paused().then(|| engine.services().end_pause_by(uptime)).flatten();
+        let due_at = || if engine.services().expires_actively() { summary.due_at() } else { UnixMillis(i64::MAX) };
         if due_at() <= runner.now() {
             self.expire(runner, passed, is_busy);
         }
-        self.has_chores |= summary.has_garbage() || (engine.budget.room() < 0 && summary.evictable() > 0);
+        self.has_chores |= summary.has_garbage() || (engine.services().budget.room() < 0 && summary.evictable() > 0);
         if self.has_chores {
             self.do_chores(runner, passed, is_busy);
         }
         if let Defrag::Pages(share) | Defrag::Heap(share) = self.defrag {
             self.defragment(runner, passed, share, is_busy);
         }
-        if engine.snapshots.pipe.wants_step(home) {
+        if engine.server.snapshots.pipe.wants_step(home) {
             self.walk_snapshot(runner, passed, is_busy);
         }
-        if self.has_chores || self.defrag != Defrag::Off || engine.snapshots.pipe.wants_step(home) {
+        if self.has_chores || self.defrag != Defrag::Off || engine.server.snapshots.pipe.wants_step(home) {
             return uptime;
         }
         let next_look = pause_ends.map_or(self.next_cycle, |end| end.min(self.next_cycle));
@@ -122,14 +123,16 @@ impl Upkeep {
 
     /// What is looked at `hz` times a second.
     fn cycle(&mut self, runner: &mut Runner, connections: &mut Connections, uptime: Duration) {
-        connections.sweep(&runner.env(), uptime);
+        let engine = runner.engine();
+        connections.sweep(engine, &runner.env(), uptime);
         if runner.try_lease(runner.home(), PATIENCE) {
             let (shards, env) = runner.leased();
             let shard = &mut shards[0];
-            Pulse::take(shard, &env, uptime);
-            env.engine.cell(shard.id).summary.is_at_capacity.store(shard.store.is_at_capacity(), Relaxed);
+            env.counters.sample_rates(uptime);
+            *engine.server.shards.cell(shard.id).report.lock() = (uptime, ShardReport::new(shard, &env));
+            engine.server.shards.cell(shard.id).summary.is_at_capacity.store(shard.store.is_at_capacity(), Relaxed);
             let unsent = shard.store.free_sent_values(usize::MAX);
-            env.engine.cell(shard.id).summary.unsent_removed.store(unsent, Relaxed);
+            engine.server.shards.cell(shard.id).summary.unsent_removed.store(unsent, Relaxed);
             shard.observers.sweep_watches(1024);
             shard.observers.readers.sweep(&env);
             self.has_chores |= env.settings.activerehashing && shard.store.shrink_tables();
@@ -141,16 +144,17 @@ impl Upkeep {
             runner.finish();
         }
         if runner.home().index() == 0 {
-            let engine = runner.engine();
-            let is_at_capacity = engine.shards.iter().any(|cell| cell.summary.is_at_capacity.load(Relaxed));
-            engine.set_condition(Conditions::AT_CAPACITY, is_at_capacity);
-            engine.budget.measure(engine);
-            engine.snapshots.begin_if_due(runner, uptime);
+            let is_at_capacity = engine.server.shards.iter().any(|cell| cell.summary.is_at_capacity.load(Relaxed));
+            engine.services().set_condition(Conditions::AT_CAPACITY, is_at_capacity);
+            measure(engine);
+            if engine.server.snapshots.is_due(&runner.env(), uptime, engine.server.shards.changes()) {
+                begin_snapshot(runner);
+            }
         }
     }
 
     fn choose_defrag(&mut self, env: &Env, usage: Usage) -> Defrag {
-        let heap_waste = env.engine.budget.waste() / env.engine.shards.len();
+        let heap_waste = env.services.budget.waste() / env.services.shard_count();
         self.heap_waste_seen = self.heap_waste_seen.min(heap_waste);
         if let Some(share) = defrag_share(env.settings, usage.holes, usage.pages - usage.holes) {
             Defrag::Pages(share)
@@ -179,24 +183,25 @@ impl Upkeep {
 
     fn do_chores(&mut self, runner: &mut Runner, passed: Duration, is_busy: bool) {
         let Some(limit) = self.chores.grant(passed, CHORE_SHARE, SLICE, is_busy) else { return };
-        let (engine, start) = (runner.engine(), runner.engine().host.uptime());
+        let (engine, start) = (runner.engine(), runner.engine().services().host.uptime());
         let step = |shard: &mut Shard, env: &Env| {
             shard.store.free_garbage() || (env.settings.activerehashing && shard.store.shrink_tables())
         };
         work(runner, limit, step, |_, _, is_done| self.has_chores = !is_done);
-        while !engine.is_paused() && matches!(runner.reclaim_somewhere(0), Ok(true)) {
+        while !engine.services().is_paused() && matches!(runner.reclaim_somewhere(0), Ok(true)) {
             self.has_chores = true;
-            if engine.budget.is_within_floor(0) && engine.host.uptime() - start >= limit {
+            if engine.services().budget.is_within_floor(0) && engine.services().host.uptime() - start >= limit {
                 break;
             }
         }
         runner.finish();
-        self.chores.spend(engine.host.uptime() - start);
+        self.chores.spend(engine.services().host.uptime() - start);
     }
 
     fn walk_snapshot(&mut self, runner: &mut Runner, passed: Duration, is_busy: bool) {
         let Some(limit) = self.snapshot.grant(passed, SNAPSHOT_SHARE, SLICE, is_busy) else { return };
-        let took = work(runner, limit, |shard, env| env.engine.snapshots.pipe.step(shard), |_, _, _| {});
+        let engine = runner.engine();
+        let took = work(runner, limit, |shard, _| engine.server.snapshots.pipe.step(shard), |_, _, _| {});
         self.snapshot.spend(took);
     }
 
@@ -217,7 +222,7 @@ impl Upkeep {
         self.defragmentation.spend(took);
         runner.env().note_latency("active-defrag-cycle", took);
         if is_heap && self.defrag == Defrag::Off {
-            runner.engine().budget.request_purge(runner.engine());
+            runner.engine().services().request_purge();
         }
     }
 }
@@ -235,16 +240,34 @@ fn work(
         return Duration::ZERO;
     }
     let (shards, env) = runner.leased();
-    let (shard, start) = (&mut *shards[0], env.engine.host.uptime());
+    let (shard, start) = (&mut *shards[0], env.services.host.uptime());
     let (mut took, mut is_done) = (Duration::ZERO, false);
     while !is_done && took < limit {
         is_done = !(0..STEPS_PER_LOOK).all(|_| step(shard, &env));
-        took = env.engine.host.uptime() - start;
+        took = env.services.host.uptime() - start;
     }
     report(shard, took, is_done);
     runner.yield_leases();
     runner.finish();
     took
+}
+
+pub fn begin_snapshot(runner: &mut Runner) {
+    if runner.lease_everything().is_ok() {
+        let snapshots = &runner.engine().server.snapshots;
+        let (shards, env) = runner.leased();
+        snapshots.begin_due(shards, &env);
+    }
+    runner.finish();
+}
+
+pub fn measure(engine: &crate::Engine) {
+    let (services, epoch) = (engine.services(), engine.services().budget.purge_epoch());
+    let resident_data = || engine.server.shards.iter().map(|cell| cell.summary.resident()).sum();
+    services.budget.measure(&*services.host, resident_data, services.clients.memory());
+    if services.budget.purge_epoch() != epoch {
+        services.ring_all();
+    }
 }
 
 fn time_until(time: UnixMillis, now: UnixMillis) -> Duration {

@@ -1,0 +1,87 @@
+//! A command with its words.
+
+use services::spec::{Positions, Request};
+use services::words::{OwnedWords, Words};
+use store::{KeyHash, KeyHasher};
+
+use crate::args::Args;
+use crate::table::Command;
+
+/// Words that name `command` and fit its arity.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub command: &'static Command,
+    pub words: Words<'a>,
+    /// The hash of the word at [`Command::first_key`], if there is one.
+    pub hash: KeyHash,
+}
+
+impl<'a> Call<'a> {
+    #[inline]
+    pub fn new(command: &'static Command, words: Words<'a>, hasher: &KeyHasher) -> Self {
+        let first_key = words.get(command.first_key).filter(|_| command.first_key > 0);
+        Self { command, words, hash: first_key.map_or_else(KeyHash::default, |key| hasher.hash(key)) }
+    }
+
+    /// What follows the name of the command or subcommand.
+    #[inline]
+    pub fn args(self, hasher: &'a KeyHasher) -> Args<'a> {
+        let Words { buffer, spans } = self.words;
+        // Without a first key this is the name, which is never read as one.
+        let routed = spans.get(self.command.first_key).copied().unwrap_or(spans[0]);
+        Args::new(buffer, &spans[self.command.depth..], hasher, (routed, self.hash))
+    }
+
+    #[inline]
+    pub fn request(self) -> Request<'a> {
+        Request { command: self.command, words: self.words }
+    }
+
+    /// The indexes of the words that are keys.
+    pub fn key_positions(self) -> Positions {
+        self.command.keys.iter().flat_map(|spec| spec.positions(self.words)).collect()
+    }
+
+    /// Visits the hash of each key.
+    #[inline]
+    pub fn for_each_hash(self, hasher: &KeyHasher, mut visit: impl FnMut(KeyHash)) {
+        if self.command.has_one_key {
+            return visit(self.hash);
+        }
+        for key in self.key_positions().into_iter().filter_map(|position| self.words.get(position)) {
+            visit(hasher.hash(key));
+        }
+    }
+}
+
+/// Calls that own their words, for running later.
+#[derive(Default)]
+pub struct Calls {
+    words: OwnedWords,
+    /// Each call's command and hash, and where its spans end.
+    calls: Vec<(&'static Command, KeyHash, usize)>,
+}
+
+impl Calls {
+    /// The most bytes of words that spans can address, less the largest request.
+    pub const MAX_BYTES: usize = 1 << 30;
+
+    pub fn push(&mut self, call: Call) {
+        self.words.extend(call.words.iter());
+        self.calls.push((call.command, call.hash, self.words.all().len()));
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Call<'_>> + Clone {
+        let mut start = 0;
+        self.calls.iter().map(move |&(command, hash, end)| {
+            let Words { buffer, spans } = self.words.all();
+            let spans = &spans[std::mem::replace(&mut start, end)..end];
+            Call { command, words: Words { buffer, spans }, hash }
+        })
+    }
+
+    /// The memory in use, in bytes.
+    pub fn size(&self) -> usize {
+        self.words.size() + size_of_val(&*self.calls)
+    }
+}

@@ -1,0 +1,275 @@
+//! What a handler works with, and the one place that calls handlers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use keyspace::{Keyspace, Wait, Waiter};
+use resp::Reply;
+use services::clients::{Client, ClientId};
+use services::error::{Error, Result};
+use services::spec::{Flags, Group};
+use services::tracking::TrackingFlags;
+use services::words::OwnedWords;
+use services::{Conditions, Env, Services};
+use settings::Settings;
+use smallvec::SmallVec;
+use store::types::string::Str;
+use store::{Kind, Record, UnixMillis};
+
+use crate::call::Call;
+use crate::server::Server;
+use crate::session::Session;
+use crate::table::{Command, Handler};
+
+/// Reading the clock twice costs as much as a GET, so past its first calls one in this many of a quick command is timed.
+const SAMPLING: u64 = 32;
+/// A `slowlog-log-slower-than` in this range could catch quick commands, so all are timed.
+const FINE_THRESHOLDS: std::ops::Range<i64> = 0..1000;
+
+pub struct Context<'a> {
+    pub server: &'a Server,
+    pub keys: Keyspace<'a>,
+    pub reply: &'a mut Reply,
+    /// The command that is running.
+    pub command: &'static Command,
+    /// Inside a transaction or a script, where nothing may wait.
+    pub is_atomic: bool,
+    pub is_scripted: bool,
+    /// Set by a command that found nothing and wants to be run again.
+    pub wait: Option<Box<Wait>>,
+    /// Gives the loop's other connections a turn, for a command that runs so long that they must be told BUSY.
+    pub bystanders: Option<&'a mut dyn FnMut()>,
+    /// The buffer that holds the request, if it is very large.
+    pub request: Option<&'a Bytes>,
+    /// About how long the commands run with this context took.
+    pub elapsed: Duration,
+    /// The uptime at which the last call ended, if it was timed. It spares the next a look at the clock.
+    last_end: Option<Duration>,
+    longest_reply: usize,
+    /// Nobody needs to see every call.
+    may_sample: bool,
+}
+
+impl<'a> Context<'a> {
+    #[inline]
+    pub fn new(server: &'a Server, keys: Keyspace<'a>, reply: &'a mut Reply, command: &'static Command) -> Self {
+        let Env { services, settings, .. } = keys.env;
+        Self {
+            may_sample: !FINE_THRESHOLDS.contains(&settings.slowlog_log_slower_than)
+                && !services.conditions().contains(Conditions::MONITORED),
+            longest_reply: keys.env.longest_reply(),
+            server,
+            keys,
+            reply,
+            command,
+            is_atomic: false,
+            is_scripted: false,
+            wait: None,
+            bystanders: None,
+            request: None,
+            elapsed: Duration::ZERO,
+            last_end: None,
+        }
+    }
+
+    #[inline]
+    pub fn services(&self) -> &'a Services {
+        self.keys.env.services
+    }
+
+    #[inline]
+    pub fn settings(&self) -> &'a Settings {
+        self.keys.env.settings
+    }
+
+    /// The time, which stands still during a transaction or a script.
+    #[inline]
+    pub fn now(&self) -> UnixMillis {
+        self.keys.env.now
+    }
+
+    /// An argument as a string to store.
+    #[inline]
+    pub fn string<'v>(&self, value: &'v [u8]) -> Record<'v> {
+        let buffer = self.request.filter(|buffer| buffer.as_ptr_range().contains(&value.as_ptr()));
+        buffer
+            .map_or_else(|| Str::record(value), |buffer| Record::new(Kind::String, Str::payload_within(buffer, value)))
+    }
+
+    /// Runs a call and writes its reply or its error.
+    #[inline(always)]
+    pub fn run(&mut self, session: Option<&mut Session>, call: Call) {
+        if let Err(error) = self.try_run(session, call) {
+            self.fail(call.command, &error);
+        }
+    }
+
+    /// Runs a call, counting and timing it. If it fails, nothing is written.
+    #[inline(always)]
+    pub fn try_run(&mut self, session: Option<&mut Session>, call: Call) -> Result<()> {
+        let calls = self.keys.env.counters.commands[call.command.index].calls.add(1);
+        let is_sampled = call.words.len() <= call.command.quick_words.into() && calls > SAMPLING && self.may_sample;
+        if is_sampled && !calls.is_multiple_of(SAMPLING) {
+            self.last_end = None;
+            return self.handle(session, call);
+        }
+        self.handle_timed(session, call, if is_sampled { SAMPLING as u32 } else { 1 })
+    }
+
+    #[inline(always)]
+    fn is_monitored(&self) -> bool {
+        self.services().conditions().contains(Conditions::MONITORED)
+    }
+
+    /// `weight` is the number of calls that this one stands for.
+    #[inline(never)]
+    fn handle_timed(&mut self, mut session: Option<&mut Session>, call: Call, weight: u32) -> Result<()> {
+        let (host, before) = (&self.services().host, self.elapsed);
+        // A script is shown before its commands, and EXEC after.
+        let is_shown_first = call.command.group == Group::Scripting;
+        self.show_if(is_shown_first, session.as_deref(), call);
+        let start = self.last_end.take().unwrap_or_else(|| host.uptime());
+        let outcome = self.handle(session.as_deref_mut(), call);
+        let took = *self.last_end.insert(host.uptime()) - start;
+        self.elapsed = before + took * weight;
+        self.record(call, took, weight);
+        self.show_if(!is_shown_first, session.as_deref(), call);
+        outcome
+    }
+
+    #[inline]
+    fn show_if(&self, is_due: bool, session: Option<&Session>, call: Call) {
+        if let Some(session) = session.filter(|_| is_due && self.is_monitored()) {
+            let (services, sender) = (self.services(), (!self.is_scripted).then_some(&*session.client));
+            services.monitors.show(self.settings(), services.host.wall_time(), session.db, sender, call.request());
+        }
+    }
+
+    /// Runs a call without counting or timing it.
+    #[inline(always)]
+    pub fn handle(&mut self, session: Option<&mut Session>, call: Call) -> Result<()> {
+        if self.keys.caller.tracking.is_empty() {
+            self.call_handler(session, call)
+        } else {
+            self.handle_tracked(session, call)
+        }
+    }
+
+    #[inline(always)]
+    pub fn call_handler(&mut self, session: Option<&mut Session>, call: Call) -> Result<()> {
+        let (start, args) = (self.reply.mark(), call.args(&self.services().hasher));
+        self.command = call.command;
+        // What a write returns it has mostly removed, and that must not be lost.
+        let may_refuse = !call.command.is(Flags::WRITE);
+        self.reply.ceiling = if may_refuse { self.reply.own_len() + self.longest_reply } else { usize::MAX };
+        let outcome = match call.command.handler {
+            Handler::Data(handler) => handler(self, args),
+            Handler::Session(handler) => handler(self, session.expect("a session command has its session"), args),
+        };
+        self.reply.ceiling = usize::MAX;
+        if outcome.is_err() || self.reply.is_cut() {
+            self.reply.rewind(start);
+            return outcome.and(Err(Error::ReplyTooLarge));
+        }
+        // Passing `outcome` on would copy all its bytes, and wait for the handler's narrower store.
+        Ok(())
+    }
+
+    /// Runs the handler for a tracking client.
+    #[inline(never)]
+    fn handle_tracked(&mut self, mut session: Option<&mut Session>, call: Call) -> Result<()> {
+        let (caller, is_outermost) = (self.keys.caller, !self.is_atomic);
+        let author = caller.tracking.contains(TrackingFlags::NOLOOP).then_some(caller.client);
+        self.set_author(author);
+        let outcome = self.call_handler(session.as_deref_mut(), call);
+        self.set_author(author.filter(|_| !is_outermost));
+        // What a script reads is remembered command by command.
+        let is_read = call.command.is(Flags::READONLY) && call.command.group != Group::Scripting;
+        if is_read && caller.tracking.contains(TrackingFlags::REMEMBER_READS) {
+            for name in call.key_positions().into_iter().filter_map(|position| call.words.get(position)) {
+                let (env, key) = (self.keys.env, self.keys.key(name));
+                self.keys.shard(key.hash).observers.readers.remember(&env, name, caller.client);
+            }
+        }
+        if let Some(session) = session.filter(|_| is_outermost && call.command.parent() != Some("client")) {
+            session.end_caching_exception();
+        }
+        outcome
+    }
+
+    fn set_author(&mut self, author: Option<ClientId>) {
+        self.keys.shards.iter_mut().for_each(|shard| shard.observers.readers.author = author);
+    }
+
+    /// Records a call that was timed. `weight` is the number of calls that it stands for. One that blocks is
+    /// recorded when it is served.
+    pub fn record(&self, call: Call, took: Duration, weight: u32) {
+        let (env, command) = (&self.keys.env, call.command);
+        let counters = &env.counters.commands[command.index];
+        counters.nanos.add((took * weight).as_nanos() as u64);
+        if self.wait.is_some() {
+            return;
+        }
+        // CONFIG SET is judged by the settings that it has made.
+        let latest = command.is(Flags::ADMIN).then(|| env.services.settings());
+        let settings = latest.as_deref().unwrap_or(env.settings);
+        if settings.latency_tracking {
+            counters.latency.add(took, weight);
+        }
+        env.note_latency(if command.is(Flags::FAST) { "fast-command" } else { "command" }, took);
+        let is_slow = u128::try_from(settings.slowlog_log_slower_than).is_ok_and(|least| took.as_micros() >= least);
+        if is_slow && !command.is(Flags::SKIP_SLOWLOG) {
+            let client = env.services.clients.get(self.keys.caller.client);
+            let sender = client.map(|it| (it.peer.address.clone(), it.labels.lock().name.clone().unwrap_or_default()));
+            env.services.slowlog.add(
+                env.now,
+                sender.unwrap_or_default(),
+                call.request(),
+                took,
+                settings.slowlog_max_len,
+            );
+        }
+    }
+
+    /// Waits, or where that is not allowed replies as a timeout does. The handler must have written no reply.
+    pub fn block(&mut self, wait: Wait) -> Result<()> {
+        if self.is_atomic {
+            self.reply.null_array();
+        } else {
+            self.keys.env.check_names(wait.keys.len())?;
+            self.wait = Some(Box::new(wait));
+        }
+        Ok(())
+    }
+
+    /// Queues a call that has blocked on its keys.
+    pub fn enlist(&mut self, client: Arc<Client>, call: Call, mut wait: Wait) -> Arc<Waiter> {
+        let (services, mut shards, mut words) = (self.services(), SmallVec::new(), OwnedWords::default());
+        call.for_each_hash(&services.hasher, |hash| shards.push(services.shard_of(hash)));
+        shards.sort_unstable();
+        shards.dedup();
+        match wait.words.take() {
+            Some(rewritten) => words.extend(rewritten.iter()),
+            None => words.extend(call.words.iter()),
+        }
+        let (caller, command) = (self.keys.caller, call.command.index);
+        let waiter = Arc::new(Waiter { client, caller, shards, wait, command, words });
+        self.server.blocked.enlist(&mut self.keys, &waiter);
+        waiter
+    }
+
+    /// Answers for a command that was let in earlier, but may not run now.
+    #[cold]
+    pub fn refuse(&mut self, command: &Command, error: &Error) {
+        self.keys.env.refuse(self.reply, Some(&command.spec), &error.describe(command));
+    }
+
+    #[cold]
+    pub fn fail(&mut self, command: &Command, error: &Error) {
+        self.keys.env.counters.commands[command.index].failed.add(1);
+        let text = error.describe(command);
+        self.keys.env.counters.count_error(&text);
+        self.reply.error(text);
+    }
+}

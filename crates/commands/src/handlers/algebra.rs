@@ -1,0 +1,239 @@
+//! Unions, intersections and differences, of sets and sorted sets alike.
+
+use rand::RngExt;
+use store::types::set::{Member, Set, SetRef};
+use store::types::sorted_set::{SortedSet, SortedSetRef};
+use store::types::{Draft, Score, Type};
+use store::{Entry, Kind};
+
+use super::prelude::*;
+use services::Env;
+
+/// Where the memory for a result comes from.
+#[derive(Clone, Copy)]
+pub enum Room<'a> {
+    Reply(Env<'a>),
+    Store(Env<'a>),
+}
+
+impl Room<'_> {
+    fn check(self, bytes: usize) -> Result<()> {
+        match self {
+            Self::Reply(env) => env.check_reply(bytes),
+            Self::Store(env) => env.services.budget.reserve(bytes),
+        }
+    }
+
+    /// Call this before each item is added to a list of `len`. It asks for room whenever the list is about to double.
+    #[inline]
+    fn check_growth(self, len: usize, item_size: usize) -> Result<()> {
+        if len >= 1024 && len.is_power_of_two() { self.check(2 * len * item_size) } else { Ok(()) }
+    }
+
+    /// Asks for room for a collection whose members have these lengths, and for the items that it is made from.
+    pub fn check_for_draft(self, kind: Kind, lengths: impl Iterator<Item = usize>) -> Result<()> {
+        let overhead = if kind == Kind::Set { 12 } else { 56 } + size_of::<Item>();
+        self.check(lengths.map(|len| len + len / 8 + overhead).sum())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Item<'a> {
+    pub member: Member<'a>,
+    pub score: Score,
+}
+
+#[derive(Clone, Copy)]
+enum Members<'a> {
+    /// Its members all have the score 1.
+    Plain(SetRef<'a>),
+    Scored(SortedSetRef<'a>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    members: Members<'a>,
+    pub weight: f64,
+}
+
+impl<'a> Source<'a> {
+    pub fn set(set: SetRef<'a>) -> Self {
+        Self { members: Members::Plain(set), weight: 1.0 }
+    }
+
+    pub fn either(entry: Option<Entry<'a>>) -> Self {
+        match entry {
+            None => Self::set(SetRef::default()),
+            Some(Entry { kind: Kind::Set, value, .. }) => Self::set(Set::view(value)),
+            Some(Entry { value, .. }) => Self { members: Members::Scored(SortedSet::view(value)), weight: 1.0 },
+        }
+    }
+
+    fn len(&self) -> usize {
+        match self.members {
+            Members::Plain(set) => set.len(),
+            Members::Scored(set) => set.len(),
+        }
+    }
+
+    #[inline]
+    fn score(&self, member: &[u8]) -> Option<f64> {
+        match self.members {
+            Members::Plain(set) => set.contains(member).then_some(1.0),
+            Members::Scored(set) => set.score(member).map(Score::get),
+        }
+    }
+
+    #[inline]
+    fn try_for_each<E>(
+        &self,
+        mut visit: impl FnMut(Member<'a>, f64) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        match self.members {
+            Members::Plain(set) => set.iter().try_for_each(|member| visit(member, 1.0)),
+            Members::Scored(set) => set.iter().try_for_each(|one| visit(Member::Stored(one.member), one.score.get())),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Aggregate {
+    Sum,
+    Min,
+    Max,
+    /// The sum of the weights.
+    Count,
+}
+
+/// NaN, from infinities that cancel or are multiplied by zero, counts as 0.
+fn or_zero(number: f64) -> Score {
+    Score::new(number).unwrap_or_default()
+}
+
+impl Aggregate {
+    #[inline]
+    fn weigh(self, source: &Source, score: f64) -> f64 {
+        if matches!(self, Self::Count) { source.weight } else { source.weight * score }
+    }
+
+    #[inline]
+    fn join(self, total: Score, next: f64) -> Score {
+        or_zero(match self {
+            Self::Sum | Self::Count => total.get() + next,
+            Self::Min => total.get().min(next),
+            Self::Max => total.get().max(next),
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Operation {
+    Union,
+    Intersection,
+    Difference,
+}
+
+type Totals<'a> = services::Map<Member<'a>, Score>;
+
+impl Operation {
+    /// There must be at least one source.
+    pub fn apply<'a>(self, mut sources: Vec<Source<'a>>, aggregate: Aggregate, room: Room) -> Result<Vec<Item<'a>>> {
+        let mut items = Vec::new();
+        let keep = |item| room.check_growth(items.len(), size_of::<Item>()).map(|()| items.push(item));
+        match self {
+            Self::Union => {
+                // The order in which scores are added up shows in their rounding. This is Redis's.
+                sources.sort_by_key(Source::len);
+                let totals = unite(&sources, aggregate, room)?;
+                return Ok(totals.into_iter().map(|(member, score)| Item { member, score }).collect());
+            }
+            Self::Intersection => intersect(sources, aggregate, keep)?,
+            Self::Difference => subtract(sources[0], &sources[1..], room, keep)?,
+        }
+        Ok(items)
+    }
+}
+
+fn unite<'a>(sources: &[Source<'a>], aggregate: Aggregate, room: Room) -> Result<Totals<'a>> {
+    // An entry, its hash, its place in the index, and the item that it becomes.
+    const ENTRY_SIZE: usize = 2 * size_of::<Item>() + 24;
+    let largest = sources.iter().map(Source::len).max().unwrap_or(0);
+    room.check(largest * ENTRY_SIZE)?;
+    let mut totals = Totals::with_capacity_and_hasher(largest, Default::default());
+    for source in sources {
+        source.try_for_each(|member, score| {
+            if totals.len() == totals.capacity() {
+                room.check(2 * totals.len() * ENTRY_SIZE)?;
+            }
+            let score = or_zero(aggregate.weigh(source, score));
+            totals.entry(member).and_modify(|total| *total = aggregate.join(*total, score.get())).or_insert(score);
+            Ok(())
+        })?;
+    }
+    Ok(totals)
+}
+
+fn intersect<'a, E>(
+    mut sources: Vec<Source<'a>>,
+    aggregate: Aggregate,
+    mut keep: impl FnMut(Item<'a>) -> std::result::Result<(), E>,
+) -> std::result::Result<(), E> {
+    sources.sort_by_key(Source::len);
+    let (smallest, others) = (&sources[0], &sources[1..]);
+    smallest.try_for_each(|member, score| {
+        let join = |total, other: &Source| Some(aggregate.join(total, aggregate.weigh(other, other.score(&member)?)));
+        let total = others.iter().try_fold(or_zero(aggregate.weigh(smallest, score)), join);
+        total.map_or(Ok(()), |score| keep(Item { member, score }))
+    })
+}
+
+fn subtract<'a>(
+    first: Source<'a>,
+    others: &[Source<'a>],
+    room: Room,
+    mut keep: impl FnMut(Item<'a>) -> Result<()>,
+) -> Result<()> {
+    // Looking every member up in very many small sets would cost more than uniting those first.
+    let lookups = first.len().saturating_mul(others.len());
+    let is_cheaper = lookups / 4 > first.len() + others.iter().map(Source::len).sum::<usize>();
+    let united = is_cheaper.then(|| unite(others, Aggregate::Sum, room)).transpose()?;
+    first.try_for_each(|member, score| {
+        let is_excluded = match &united {
+            Some(united) => united.contains_key(&member),
+            None => others.iter().any(|other| other.score(&member).is_some()),
+        };
+        if is_excluded { Ok(()) } else { keep(Item { member, score: or_zero(score) }) }
+    })
+}
+
+/// The size of an intersection, up to `limit`.
+pub fn count_common(sources: Vec<Source>, limit: usize) -> usize {
+    let mut count = 0;
+    _ = intersect(sources, Aggregate::Sum, |_| {
+        count += 1;
+        if count < limit { Ok(()) } else { Err(()) }
+    });
+    count
+}
+
+/// Reads `[LIMIT count]`, where 0 is no limit.
+pub fn read_limit(mut args: Args) -> Result<usize> {
+    let mut limit = 0;
+    while args.len() >= 2 && args.accept("LIMIT") {
+        limit = args.at_least(0, "LIMIT can't be negative")?;
+    }
+    args.finish()?;
+    Ok(if limit == 0 { usize::MAX } else { limit })
+}
+
+pub fn draft(cx: &mut Context, kind: Kind) -> Draft {
+    Draft::new(kind, cx.keys.rng().random())
+}
+
+/// Replaces whatever `target` holds. An empty result removes it.
+pub fn store(cx: &mut Context, target: Key, draft: Draft, event: Event) {
+    match draft.finish() {
+        Some(record) => cx.keys.put(target, record).announce(event),
+        None => _ = cx.keys.delete(target),
+    }
+}

@@ -1,0 +1,164 @@
+//! What the commands of hashes, sets and sorted sets share: long replies, random choice and scanning.
+
+use std::ops::Range;
+
+use rand::rngs::SmallRng;
+use rand::seq::index;
+use rand::{RngExt, SeedableRng};
+use resp::Reply;
+use store::types::Type;
+
+use super::prelude::*;
+use super::scan::{ScanOptions, finish_scan, parse_cursor};
+use crate::args::Keys;
+use keyspace::Keyspace;
+use services::Env;
+
+pub const MUST_BE_POSITIVE: &str = "value is out of range, must be positive";
+
+/// Those of the indexes from `first` to `last` that exist. Negative ones count from the end.
+pub fn index_range(first: i64, last: i64, len: usize) -> Range<usize> {
+    let from_start = |index: i64| if index < 0 { index + len as i64 } else { index };
+    let end = from_start(last).saturating_add(1).clamp(0, len as i64);
+    from_start(first).clamp(0, end) as usize..end as usize
+}
+
+/// Reads `numkeys key... side [COUNT count]`, as LMPOP and ZMPOP have it.
+pub fn read_multiple_pop<T>(mut args: Args<'_>, read_side: fn(&mut Args) -> Result<T>) -> Result<(Keys<'_>, T, usize)> {
+    let key_count = args.at_least(1, "numkeys should be greater than 0")?;
+    let (keys, side) = (args.split(key_count)?.keys(), read_side(&mut args)?);
+    let count = if args.accept("COUNT") { args.at_least(1, "count should be greater than 0")? } else { 1 };
+    args.finish()?;
+    Ok((keys, side, count))
+}
+
+/// Writes each item, and gives up as soon as the reply is too large.
+#[inline]
+pub fn write_each<T>(
+    reply: &mut Reply,
+    env: Env,
+    mut items: impl Iterator<Item = T>,
+    mut write: impl FnMut(&mut Reply, T),
+) -> Result<()> {
+    let start = reply.len();
+    items.try_for_each(|item| {
+        write(reply, item);
+        if reply.is_cut() { Err(Error::ReplyTooLarge) } else { env.check_reply(reply.len() - start) }
+    })
+}
+
+/// Writes an array of items that may each come with a value. RESP3 nests such pairs; RESP2 does not.
+#[inline]
+pub fn write_pairs<T>(
+    reply: &mut Reply,
+    env: Env,
+    items: impl ExactSizeIterator<Item = T>,
+    with_values: bool,
+    mut write: impl FnMut(&mut Reply, T),
+) -> Result<()> {
+    let nests = with_values && reply.is_resp3();
+    reply.array(if with_values && !nests { 2 * items.len() } else { items.len() });
+    write_each(reply, env, items, |reply, item| {
+        if nests {
+            reply.array(2);
+        }
+        write(reply, item);
+    })
+}
+
+/// The arguments of HRANDFIELD, SRANDMEMBER and ZRANDMEMBER that follow the key.
+pub struct Sample<'a> {
+    /// A negative count allows repeats.
+    count: Option<i64>,
+    pub with_values: bool,
+    rng: SmallRng,
+    env: Env<'a>,
+}
+
+impl<'a> Sample<'a> {
+    /// `keyword` asks for values too.
+    pub fn parse(cx: &mut Context<'a>, mut args: Args, keyword: Option<&str>) -> Result<Self> {
+        if keyword.is_none() && args.len() > 1 {
+            return Err(Error::Syntax);
+        }
+        let count = if args.is_empty() { None } else { Some(args.integer_in(-i64::MAX..=i64::MAX)?) };
+        let with_values = keyword.is_some_and(|keyword| args.accept(keyword));
+        args.finish()?;
+        if with_values && count.is_some_and(|count| count.abs() > i64::MAX / 2) {
+            return Err(Error::Message("value is out of range"));
+        }
+        Ok(Self { count, with_values, rng: SmallRng::from_rng(cx.keys.rng()), env: cx.keys.env })
+    }
+
+    /// Chooses among `len` elements. `write` is given the index of each.
+    pub fn write(mut self, reply: &mut Reply, len: usize, mut write: impl FnMut(&mut Reply, usize)) -> Result<()> {
+        const SHORTEST_ELEMENT: usize = b"$0\r\n\r\n".len();
+        match self.count {
+            None if len == 0 => reply.null(),
+            None => write(reply, self.rng.random_range(0..len)),
+            Some(_) if len == 0 => reply.array(0),
+            Some(count @ ..0) => {
+                let count = count.unsigned_abs() as usize;
+                self.env.check_reply(count.saturating_mul(SHORTEST_ELEMENT))?;
+                let indexes = (0..count).map(|_| self.rng.random_range(0..len));
+                write_pairs(reply, self.env, indexes, self.with_values, write)?;
+            }
+            Some(count) if count as usize >= len => write_pairs(reply, self.env, 0..len, self.with_values, write)?,
+            Some(count) => {
+                self.env.check_reply(count as usize * SHORTEST_ELEMENT)?;
+                let indexes = index::sample(&mut self.rng, len, count as usize).into_iter();
+                write_pairs(reply, self.env, indexes, self.with_values, write)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One call of HSCAN, SSCAN or ZSCAN.
+pub struct Scan<'a> {
+    cursor: u32,
+    pub options: ScanOptions<'a>,
+}
+
+impl<'a> Scan<'a> {
+    /// Returns `None`, having replied, if there is no such key.
+    pub fn open<'k, T: Type>(
+        keys: &'k mut Keyspace,
+        reply: &mut Reply,
+        mut args: Args<'a>,
+    ) -> Result<Option<(Self, T::Ref<'k>)>> {
+        let (key, cursor) = (args.key()?, parse_cursor(&mut args)? as u32);
+        let Some(collection) = keys.read::<T>(key)? else {
+            finish_scan(reply, reply.mark(), 0, 0);
+            return Ok(None);
+        };
+        Ok(Some((Self { cursor, options: ScanOptions::parse(args, Some(T::KIND))? }, collection)))
+    }
+
+    /// `step` gives the elements at a cursor, and the next cursor. `write` makes `width` replies of one that matches.
+    pub fn write<I: Iterator>(
+        &self,
+        reply: &mut Reply,
+        step: impl Fn(u32) -> (I, Option<u32>),
+        name: impl Fn(&I::Item) -> &[u8],
+        width: usize,
+        write: impl Fn(&mut Reply, I::Item),
+    ) -> Result<()> {
+        let start = reply.mark();
+        let (mut next, mut work, mut written) = (Some(self.cursor), 0, 0);
+        while let Some(cursor) = next.filter(|_| work < self.options.count) {
+            let (elements, mut visited);
+            ((elements, next), visited) = (step(cursor), 0);
+            for element in elements.inspect(|_| visited += 1).filter(|element| self.options.matches(name(element))) {
+                write(reply, element);
+                written += width;
+            }
+            if reply.is_cut() {
+                return Err(Error::ReplyTooLarge);
+            }
+            work += visited.max(1);
+        }
+        finish_scan(reply, start, next.unwrap_or(0).into(), written);
+        Ok(())
+    }
+}

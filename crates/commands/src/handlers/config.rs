@@ -1,0 +1,74 @@
+//! Reading and changing the settings.
+
+use super::prelude::*;
+use services::users::Requirement;
+use services::{Map, glob};
+
+declare! { Server:
+    /// Reads and changes the settings.
+    "config" -2 [] [] => Data(container);
+    /// Returns the settings that match patterns.
+    "config|get" -3 [ADMIN NOSCRIPT LOADING] [] => Data(get);
+    /// Changes settings, all or none.
+    "config|set" -4 [ADMIN NOSCRIPT LOADING ALL_SHARDS] [] => Session(set),
+        is_secret: Some(|words, index| index > 2 && words.get(index - 1).is_some_and(settings::is_secret));
+    /// Writes the settings to the file that the server started with.
+    "config|rewrite" 2 [ADMIN NOSCRIPT LOADING] [] => Data(rewrite);
+    /// Sets the statistics back to zero.
+    "config|resetstat" 2 [ADMIN NOSCRIPT LOADING ALL_SHARDS] [] => Data(resetstat);
+    /// Lists the subcommands.
+    "config|help" 2 [LOADING] [] => Data(help);
+}
+
+fn get(cx: &mut Context, patterns: Args) -> Result<()> {
+    let patterns: Vec<_> = patterns.map(<[u8]>::to_ascii_lowercase).collect();
+    let is_wanted = |name: &str| patterns.iter().any(|pattern| glob::matches(pattern, name.as_bytes()));
+    let found: Map<_, _> = cx.services().settings().entries().filter(|(name, _)| is_wanted(name)).collect();
+    cx.reply.map(found.len());
+    for (name, value) in found {
+        cx.reply.bulk(name);
+        cx.reply.bulk(value);
+    }
+    Ok(())
+}
+
+/// With every shard leased, two of these cannot overlap.
+fn set(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<()> {
+    if !args.len().is_multiple_of(2) {
+        return Err(Error::Syntax);
+    }
+    let changes: Vec<_> = std::iter::from_fn(|| args.next().zip(args.next())).collect();
+    let changed = cx.services().settings().changed(&changes, session.client.peer.is_local);
+    let settings = changed.map_err(|error| Error::text(format!("ERR {error}")))?;
+    let failure = |cause: String| Error::text(format!("ERR CONFIG SET failed - {cause}"));
+    let requirement =
+        Requirement::changed(&cx.services().settings(), &settings).map_err(|error| failure(error.to_string()))?;
+    cx.services().host.reconfigure(&settings).map_err(failure)?;
+    if let Some(requirement) = requirement {
+        cx.services().access.require(requirement);
+    }
+    cx.keys.shards.iter_mut().for_each(|shard| shard.configure(&settings));
+    cx.services().replace_settings(settings);
+    cx.reply.ok();
+    Ok(())
+}
+
+fn rewrite(cx: &mut Context, _: Args) -> Result<()> {
+    let mut settings = settings::Settings::clone(&cx.services().settings());
+    settings.users = cx.services().access.config_lines(&settings);
+    settings
+        .rewrite_file(|line| cx.services().access.has_user_as(line, &settings))
+        .map_err(|error| Error::text(format!("ERR {error}")))?;
+    cx.reply.ok();
+    Ok(())
+}
+
+fn resetstat(cx: &mut Context, _: Args) -> Result<()> {
+    cx.services().counters.iter().for_each(|counters| counters.reset());
+    cx.keys.shards.iter_mut().for_each(|shard| shard.stats = Default::default());
+    cx.services().budget.reset_peak();
+    cx.services().access.journal.lock().totals = Default::default();
+    cx.server.scripts.cache.reset_statistics();
+    cx.reply.ok();
+    Ok(())
+}

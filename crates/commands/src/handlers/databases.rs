@@ -1,0 +1,103 @@
+//! Commands for whole databases.
+
+use store::{Db, Entry};
+
+use super::prelude::*;
+use super::scan::{ScanOptions, finish_scan, parse_cursor};
+use services::glob;
+
+declare! { Generic:
+    /// Returns the number of keys.
+    "dbsize" 1 [READONLY FAST ALL_SHARDS] [] => Data(dbsize);
+    /// Returns all keys that match a pattern.
+    "keys" 2 [READONLY DANGEROUS ALL_SHARDS] [] => Data(keys);
+    /// Returns some keys and a cursor for the next.
+    "scan" -2 [READONLY ALL_SHARDS] [] => Data(scan);
+    /// Returns a random key.
+    "randomkey" 1 [READONLY ALL_SHARDS] [] => Data(randomkey);
+    /// Deletes all keys of the database.
+    "flushdb" -1 [WRITE DANGEROUS ALL_SHARDS] [] => Data(flushdb);
+    /// Deletes all keys of all databases.
+    "flushall" -1 [WRITE DANGEROUS ALL_SHARDS] [] => Data(flushall);
+    /// Exchanges the keys of two databases.
+    "swapdb" 3 [WRITE FAST DANGEROUS ALL_SHARDS] [] => Data(swapdb);
+}
+
+const INT: std::ops::RangeInclusive<i64> = i32::MIN as i64..=i32::MAX as i64;
+
+pub fn parse_db(cx: &Context, args: &mut Args) -> Result<Db> {
+    checked_db(cx, args.integer_in(INT)?)
+}
+
+fn checked_db(cx: &Context, index: i64) -> Result<Db> {
+    (0..cx.settings().databases as i64).contains(&index).then_some(Db(index as u16)).ok_or(Error::NoSuchDatabase)
+}
+
+fn dbsize(cx: &mut Context, _: Args) -> Result<()> {
+    cx.reply.count(cx.keys.count());
+    Ok(())
+}
+
+fn keys(cx: &mut Context, mut args: Args) -> Result<()> {
+    let (pattern, start, len_before) = (args.bytes()?, cx.reply.mark(), cx.reply.len());
+    let mut found = 0;
+    for entry in cx.keys.entries().filter(|entry| glob::matches(pattern, entry.key)) {
+        cx.keys.env.check_reply(cx.reply.len() - len_before)?;
+        cx.reply.bulk(entry.key);
+        found += 1;
+    }
+    cx.reply.insert_at(start, |reply| reply.array(found));
+    Ok(())
+}
+
+fn scan(cx: &mut Context, mut args: Args) -> Result<()> {
+    /// COUNT is only a hint, so a call stops at about this many bytes.
+    const ENOUGH: usize = 1 << 20;
+    let (cursor, options) = (parse_cursor(&mut args)?, ScanOptions::parse(args, None)?);
+    let (start, len_before, mut found) = (cx.reply.mark(), cx.reply.len(), 0);
+    let wanted = |entry: &Entry| {
+        let is_of_type = options.type_name.is_none_or(|name| name.eq_ignore_ascii_case(entry.kind.name().as_bytes()));
+        is_of_type && options.matches(entry.key)
+    };
+    let next = cx.keys.scan(cursor, options.count, wanted, |entry| {
+        cx.reply.bulk(entry.key);
+        found += 1;
+        cx.reply.len() - len_before < ENOUGH
+    });
+    finish_scan(cx.reply, start, next, found);
+    Ok(())
+}
+
+fn randomkey(cx: &mut Context, _: Args) -> Result<()> {
+    cx.reply.optional_bulk(cx.keys.random_key());
+    Ok(())
+}
+
+/// The keys are gone at once. Only SYNC also waits for their memory.
+fn flush(cx: &mut Context, mut args: Args, databases: impl Iterator<Item = Db>) -> Result<()> {
+    let waits = !args.accept("ASYNC") && args.accept("SYNC");
+    args.finish()?;
+    databases.for_each(|db| cx.keys.flush(db));
+    cx.keys.invalidate_all();
+    for shard in cx.keys.shards.iter_mut() {
+        while waits && shard.store.free_garbage() {}
+    }
+    cx.reply.ok();
+    Ok(())
+}
+
+fn flushdb(cx: &mut Context, args: Args) -> Result<()> {
+    flush(cx, args, std::iter::once(cx.keys.caller.db))
+}
+
+fn flushall(cx: &mut Context, args: Args) -> Result<()> {
+    flush(cx, args, (0..cx.settings().databases as u16).map(Db))
+}
+
+fn swapdb(cx: &mut Context, mut args: Args) -> Result<()> {
+    let first = args.integer_in(INT).map_err(|_| Error::Message("invalid first DB index"))?;
+    let second = args.integer_in(INT).map_err(|_| Error::Message("invalid second DB index"))?;
+    cx.keys.swap(checked_db(cx, first)?, checked_db(cx, second)?);
+    cx.reply.ok();
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! The sections about commands and keys.
+
+use super::Fields;
+use crate::context::Context;
+use crate::report::{CommandReport, Report};
+use keyspace::{ShardReport, ShardStats};
+use services::stats::Stat;
+
+pub fn stats(cx: &Context, report: &Report, fields: &mut Fields) {
+    let ([commands, input, output], [channels, patterns, shard_channels]) = (report.rates(), report.topics());
+    let sum = |figure: fn(&ShardStats) -> u64| report.sum(|shard| figure(&shard.stats));
+    fields.add("total_commands_processed", report.total_commands());
+    Stat::ALL.into_iter().for_each(|(stat, name)| fields.add(name, report.total(stat)));
+    fields.add("instantaneous_ops_per_sec", commands.round());
+    fields.add("instantaneous_input_kbps", format_args!("{:.2}", input / 1024.0));
+    fields.add("instantaneous_output_kbps", format_args!("{:.2}", output / 1024.0));
+    fields.add("expired_keys", sum(|stats| stats.expired_keys));
+    fields.add("expired_subkeys", sum(|stats| stats.expired_fields));
+    fields.add("expired_time_cap_reached_count", sum(|stats| stats.expiry_cut_short));
+    fields.add("expire_cycle_cpu_milliseconds", sum(|stats| stats.expiry_nanos) / 1_000_000);
+    fields
+        .add("expiry_lag_ms", report.shards.iter().map(|shard| shard.expiry_lag).max().unwrap_or_default().as_millis());
+    fields.add("evicted_keys", sum(|stats| stats.evicted_keys));
+    fields.add("budget_moves", sum(|stats| stats.budget_moves));
+    fields.add("keyspace_hits", sum(|stats| stats.hits));
+    fields.add("keyspace_misses", sum(|stats| stats.misses));
+    fields.add("pubsub_channels", channels);
+    fields.add("pubsub_patterns", patterns);
+    fields.add("pubsubshard_channels", shard_channels);
+    fields.add("active_defrag_hits", sum(|stats| stats.defrag_steps));
+    fields.add("total_active_defrag_time", sum(|stats| stats.defrag_nanos) / 1_000_000);
+    fields.add("evicted_scripts", cx.server.scripts.cache.statistics().evicted);
+    fields.add("tracking_total_keys", cx.services().tracking.keys());
+    fields.add("tracking_total_items", report.sum(|shard| shard.tracked_reads));
+    fields.add("tracking_total_prefixes", cx.services().tracking.broadcast.prefixes());
+    for (reason, total) in ["auth", "cmd", "key", "channel"].into_iter().zip(cx.services().access.journal.lock().totals)
+    {
+        fields.add(format_args!("acl_access_denied_{reason}"), total);
+    }
+    fields.add("latest_fork_usec", 0);
+    fields.add("total_forks", 0);
+}
+
+pub fn commandstats(_: &Context, report: &Report, fields: &mut Fields) {
+    for CommandReport { command, calls, time, rejected, failed, .. } in report.commands() {
+        let (micros, each) = (time.as_micros(), time.as_secs_f64() * 1e6 / calls.max(1) as f64);
+        fields.add(
+            format_args!("cmdstat_{}", command.name),
+            format_args!(
+                "calls={calls},usec={micros},usec_per_call={each:.2},rejected_calls={rejected},failed_calls={failed}"
+            ),
+        );
+    }
+}
+
+pub fn errorstats(_: &Context, report: &Report, fields: &mut Fields) {
+    for (code, count) in report.errors() {
+        let code = code.replace(|letter: char| letter.is_control() || "#:".contains(letter), "_");
+        fields.add(format_args!("errorstat_{code}"), format_args!("count={count}"));
+    }
+}
+
+pub fn latencystats(cx: &Context, report: &Report, fields: &mut Fields) {
+    let (is_tracking, percentiles) = (cx.settings().latency_tracking, &cx.settings().latency_tracking_info_percentiles);
+    for CommandReport { command, latency, .. } in report.commands() {
+        if is_tracking && latency.count() > 0 && !percentiles.is_empty() {
+            let figure = |percent: &f64| format!("p{percent}={:.3}", latency.percentile(*percent).as_secs_f64() * 1e6);
+            let figures: Vec<_> = percentiles.iter().map(figure).collect();
+            fields.add(format_args!("latency_percentiles_usec_{}", command.name), figures.join(","));
+        }
+    }
+}
+
+pub fn shards(_: &Context, report: &Report, fields: &mut Fields) {
+    for ShardReport { id, keys, usage, slice, stats, expiry_lag, .. } in &report.shards {
+        let ShardStats { commands, hits, misses, expired_keys, evicted_keys, .. } = stats;
+        let (memory, lag) = (usage.charged(), expiry_lag.as_millis());
+        fields.add(
+            format_args!("shard{}", id.0),
+            format_args!(
+                "keys={keys},used_memory={memory},slice={slice},commands={commands},expiry_lag_ms={lag},hits={hits},\
+                 misses={misses},expired_keys={expired_keys},evicted_keys={evicted_keys}"
+            ),
+        );
+    }
+}
+
+pub fn keyspace(_: &Context, report: &Report, fields: &mut Fields) {
+    for (db, stats) in report.databases() {
+        let (keys, expiring, with_fields) = (stats.keys, stats.expiring, stats.with_field_deadline);
+        let ttl = (stats.deadline_sum / expiring.max(1) as i128 - i128::from(report.now.0)).max(0);
+        fields.add(
+            format_args!("db{db}"),
+            format_args!("keys={keys},expires={expiring},avg_ttl={ttl},subexpiry={with_fields}"),
+        );
+    }
+}

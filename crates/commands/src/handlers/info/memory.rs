@@ -1,0 +1,69 @@
+//! The memory section.
+
+use settings::Named;
+
+use super::Fields;
+use crate::context::Context;
+use crate::report::{MemoryReport, Report};
+
+/// A size as Redis prints it for people.
+fn human(bytes: usize) -> String {
+    match bytes.checked_ilog(1024).unwrap_or(0) {
+        0 => format!("{bytes}B"),
+        power => format!("{:.2}{}", bytes as f64 / 1024_f64.powi(power as i32), char::from(b"BKMGTPE"[power as usize])),
+    }
+}
+
+impl Fields {
+    fn add_size(&mut self, name: &str, bytes: usize) {
+        self.add(name, bytes);
+        self.add(format_args!("{name}_human"), human(bytes));
+    }
+
+    fn add_percent(&mut self, name: &str, part: usize, whole: usize) {
+        self.add(name, format_args!("{:.2}%", 100.0 * part as f64 / whole.max(1) as f64));
+    }
+
+    fn add_ratio(&mut self, name: &str, of: usize, to: usize) {
+        self.add(format_args!("{name}_ratio"), format_args!("{:.2}", of as f64 / to.max(1) as f64));
+        self.add(format_args!("{name}_bytes"), of as i64 - to as i64);
+    }
+}
+
+pub fn memory(cx: &Context, report: &Report, fields: &mut Fields) {
+    let MemoryReport { used, peak, startup, dataset, tables, clients, allocated, active, anonymous, resident } =
+        report.memory();
+    let (usage, scripts) = (cx.services().host.usage(), cx.server.scripts.cache.statistics());
+    fields.add_size("used_memory", used);
+    fields.add_size("used_memory_rss", resident);
+    fields.add_size("used_memory_peak", peak);
+    fields.add_percent("used_memory_peak_perc", used, peak);
+    fields.add("used_memory_overhead", used.saturating_sub(dataset));
+    fields.add("used_memory_startup", startup);
+    fields.add("used_memory_dataset", dataset);
+    fields.add_percent("used_memory_dataset_perc", dataset, used.saturating_sub(startup));
+    fields.add("used_memory_tables", tables);
+    fields.add_size("total_system_memory", usage.system_memory);
+    fields.add_size("used_memory_lua", cx.server.scripts.interpreter_memory());
+    fields.add_size("used_memory_scripts", scripts.bytes);
+    fields.add("number_of_cached_scripts", scripts.scripts);
+    fields.add_size("maxmemory", cx.settings().maxmemory);
+    fields.add("maxmemory_policy", cx.settings().maxmemory_policy.name());
+    fields.add("allocator_allocated", allocated);
+    fields.add("allocator_active", active);
+    fields.add("allocator_resident", anonymous);
+    fields.add("allocator_heap_committed", usage.heap_committed);
+    fields.add_ratio("allocator_frag", active, allocated);
+    fields.add_ratio("allocator_fragmentation", anonymous, active);
+    fields.add_ratio("allocator_rss", anonymous, active);
+    fields.add_ratio("rss_overhead", resident, anonymous);
+    fields.add_ratio("mem_fragmentation", resident, used);
+    fields.add("mem_not_counted_for_evict", 0);
+    fields.add("mem_clients_slaves", 0);
+    fields.add("mem_clients_normal", clients);
+    fields.add("mem_allocator", "mimalloc");
+    fields.add("lazyfree_pending_objects", report.sum(|shard| shard.garbage));
+    if fields.is_alone {
+        fields.add("evicted_keys", report.sum(|shard| shard.stats.evicted_keys));
+    }
+}

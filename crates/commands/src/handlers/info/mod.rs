@@ -1,0 +1,69 @@
+//! INFO.
+
+mod activity;
+mod memory;
+mod server;
+
+use std::fmt::{Display, Write};
+
+use super::prelude::*;
+use crate::report::Report;
+
+declare! { Server:
+    /// Returns figures about the server.
+    "info" -1 [LOADING DANGEROUS ALL_SHARDS] [] => Data(info);
+}
+
+struct Section {
+    name: &'static str,
+    is_default: bool,
+    fill: fn(&Context, &Report, &mut Fields),
+}
+
+const SECTIONS: &[Section] = &[
+    Section { name: "Server", is_default: true, fill: server::server },
+    Section { name: "Clients", is_default: true, fill: server::clients },
+    Section { name: "Memory", is_default: true, fill: memory::memory },
+    Section { name: "Persistence", is_default: true, fill: server::persistence },
+    Section { name: "Stats", is_default: true, fill: activity::stats },
+    Section { name: "Replication", is_default: true, fill: server::replication },
+    Section { name: "CPU", is_default: true, fill: server::cpu },
+    Section { name: "Commandstats", is_default: false, fill: activity::commandstats },
+    Section { name: "Errorstats", is_default: true, fill: activity::errorstats },
+    Section { name: "Latencystats", is_default: false, fill: activity::latencystats },
+    Section { name: "Cluster", is_default: true, fill: |_, _, fields| fields.add("cluster_enabled", 0) },
+    Section { name: "Shards", is_default: true, fill: activity::shards },
+    Section { name: "Keyspace", is_default: true, fill: activity::keyspace },
+];
+
+struct Fields {
+    text: String,
+    /// No other section was asked for.
+    is_alone: bool,
+}
+
+impl Fields {
+    fn add(&mut self, name: impl Display, value: impl Display) {
+        let _ = write!(self.text, "{name}:{value}\r\n");
+    }
+}
+
+/// Text from outside, such as a path, made fit for one field.
+fn one_line(text: impl ToString) -> String {
+    text.to_string().replace(char::is_control, " ")
+}
+
+fn info(cx: &mut Context, args: Args) -> Result<()> {
+    let is_named = |name: &str| args.clone().any(|word| word.eq_ignore_ascii_case(name.as_bytes()));
+    let (all, defaults) = (is_named("all") || is_named("everything"), args.is_empty() || is_named("default"));
+    let wanted: Vec<_> = SECTIONS.iter().filter(|it| all || (defaults && it.is_default) || is_named(it.name)).collect();
+    let report = Report::exact(cx.server, &cx.keys);
+    let sections = wanted.iter().map(|section| {
+        let mut fields = Fields { text: format!("# {}\r\n", section.name), is_alone: wanted.len() == 1 };
+        (section.fill)(cx, &report, &mut fields);
+        fields.text
+    });
+    let text = sections.collect::<Vec<_>>().join("\r\n");
+    cx.reply.text(text);
+    Ok(())
+}

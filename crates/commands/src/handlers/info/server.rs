@@ -1,0 +1,72 @@
+//! The sections about the process and its clients.
+
+use sha2::{Digest, Sha256};
+
+use super::{Fields, one_line};
+use crate::context::Context;
+use crate::report::Report;
+use services::clients::Held;
+use services::{REDIS_VERSION, VERSION};
+
+/// Forty hexadecimal digits that stay the same until the server ends, and do not give its seed away.
+fn random_id(cx: &Context, purpose: &str) -> String {
+    hex::encode(&Sha256::digest(format!("{purpose} {}", cx.services().seed))[..20])
+}
+
+pub fn server(cx: &Context, report: &Report, fields: &mut Fields) {
+    let (host, settings, uptime) = (&cx.services().host, cx.settings(), report.uptime().as_secs());
+    fields.add("redis_version", REDIS_VERSION);
+    fields.add("ebbcache_version", VERSION);
+    fields.add("redis_mode", "standalone");
+    fields.add("arch_bits", usize::BITS);
+    host.facts().into_iter().for_each(|(name, value)| fields.add(name, one_line(value)));
+    fields.add("shards", report.shards.len());
+    fields.add("run_id", random_id(cx, "run"));
+    fields.add("tcp_port", if settings.port == 0 { settings.tls_port } else { settings.port });
+    fields.add("server_time_usec", host.wall_time().as_micros());
+    fields.add("uptime_in_seconds", uptime);
+    fields.add("uptime_in_days", uptime / 86_400);
+    fields.add("hz", settings.hz);
+    fields.add("configured_hz", settings.hz);
+    fields.add("config_file", settings.config_file.as_ref().map(|path| one_line(path.display())).unwrap_or_default());
+}
+
+pub fn clients(cx: &Context, report: &Report, fields: &mut Fields) {
+    let (clients, pause) = (report.clients(), cx.services().pause.held());
+    fields.add("connected_clients", clients.connected);
+    fields.add("cluster_connections", 0);
+    fields.add("maxclients", cx.settings().maxclients);
+    fields.add("client_recent_max_input_buffer", clients.largest_input);
+    fields.add("client_recent_max_output_buffer", clients.largest_output);
+    fields.add("blocked_clients", clients.blocked);
+    fields.add("tracking_clients", cx.services().tracking.clients());
+    fields.add("pubsub_clients", clients.subscribers);
+    fields.add("watching_clients", clients.watching);
+    fields.add("total_watched_keys", report.sum(|shard| shard.watched_keys));
+    fields.add("total_blocking_keys", report.sum(|shard| shard.blocking_keys));
+    fields.add("total_blocking_keys_on_nokey", report.sum(|shard| shard.blocking_keys_minding_loss));
+    fields.add("paused_actions", pause.map_or("none", |(held, _)| if held == Held::Writes { "write" } else { "all" }));
+    let left = pause.map(|(_, until)| until.saturating_sub(report.uptime())).unwrap_or_default();
+    fields.add("paused_timeout_milliseconds", left.as_millis());
+}
+
+pub fn persistence(_: &Context, report: &Report, fields: &mut Fields) {
+    report.persistence().fields(report.now).into_iter().for_each(|(name, value)| fields.add(name, value));
+}
+
+pub fn replication(cx: &Context, _: &Report, fields: &mut Fields) {
+    fields.add("role", "master");
+    fields.add("connected_slaves", 0);
+    fields.add("master_failover_state", "no-failover");
+    fields.add("master_replid", random_id(cx, "replication"));
+    fields.add("master_repl_offset", 0);
+    fields.add("repl_backlog_active", 0);
+}
+
+pub fn cpu(cx: &Context, _: &Report, fields: &mut Fields) {
+    let usage = cx.services().host.usage();
+    fields.add("used_cpu_sys", format_args!("{:.6}", usage.system_time.as_secs_f64()));
+    fields.add("used_cpu_user", format_args!("{:.6}", usage.user_time.as_secs_f64()));
+    fields.add("used_cpu_sys_children", "0.000000");
+    fields.add("used_cpu_user_children", "0.000000");
+}

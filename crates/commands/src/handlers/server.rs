@@ -1,0 +1,16 @@
+//! Commands about the server as a whole.
+
+use super::prelude::*;
+
+declare! { Server:
+    /// Returns the Unix time in seconds and microseconds.
+    "time" 1 [FAST LOADING] [] => Data(time);
+}
+
+fn time(cx: &mut Context, _: Args) -> Result<()> {
+    let time = cx.services().host.wall_time();
+    cx.reply.array(2);
+    cx.reply.bulk_integer(time.as_secs());
+    cx.reply.bulk_integer(time.subsec_micros());
+    Ok(())
+}

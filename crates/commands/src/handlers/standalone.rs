@@ -1,0 +1,75 @@
+//! What a server without replicas or a cluster answers to the commands about them.
+
+use super::collection::MUST_BE_POSITIVE;
+use super::prelude::*;
+use keyspace::Timeout;
+use services::VERSION;
+
+declare! { Server:
+    /// Says that the server is a master without replicas.
+    "role" 1 [NOSCRIPT LOADING FAST] [] => Data(role), subject: Some(Categories::ADMIN.union(Categories::DANGEROUS));
+    /// Accepts only NO ONE.
+    "replicaof" 3 [ADMIN NOSCRIPT] [] => Data(replicaof);
+    /// The older name of REPLICAOF.
+    "slaveof" 3 [ADMIN NOSCRIPT] [] => Data(replicaof);
+    /// Returns at once that no replica has the writes.
+    "wait" 3 [BLOCKING] [] => Data(wait), subject: Some(Categories::CONNECTION);
+    /// Returns at once that no append-only file has the writes.
+    "waitaof" 4 [BLOCKING] [] => Data(waitaof), subject: Some(Categories::CONNECTION);
+    /// Says that cluster support is disabled.
+    "cluster" -2 [LOADING] [] => Data(no_cluster);
+    /// Says that cluster support is disabled.
+    "readonly" 1 [LOADING FAST] [] => Data(no_cluster), subject: Some(Categories::CONNECTION);
+    /// Says that cluster support is disabled.
+    "readwrite" 1 [LOADING FAST] [] => Data(no_cluster), subject: Some(Categories::CONNECTION);
+    /// Says that cluster support is disabled.
+    "asking" 1 [FAST] [] => Data(no_cluster), subject: Some(Categories::CONNECTION);
+    /// Returns the server's version.
+    "lolwut" -1 [READONLY FAST] [] => Data(lolwut);
+}
+
+fn role(cx: &mut Context, _: Args) -> Result<()> {
+    cx.reply.array(3);
+    cx.reply.bulk("master");
+    cx.reply.integer(0);
+    cx.reply.array(0);
+    Ok(())
+}
+
+fn replicaof(cx: &mut Context, mut args: Args) -> Result<()> {
+    if !(args.accept("NO") && args.accept("ONE")) {
+        return Err(Error::Message("ebbcache does not replicate"));
+    }
+    cx.reply.ok();
+    Ok(())
+}
+
+/// No replica can ever connect, so waiting would not change the answer.
+fn wait(cx: &mut Context, mut args: Args) -> Result<()> {
+    args.integer()?;
+    Timeout::from_millis(args.bytes()?, cx.now())?;
+    cx.reply.integer(0);
+    Ok(())
+}
+
+fn waitaof(cx: &mut Context, mut args: Args) -> Result<()> {
+    let local = args.integer_in(0..=1)?;
+    args.at_least(0, MUST_BE_POSITIVE)?;
+    Timeout::from_millis(args.bytes()?, cx.now())?;
+    if local > 0 {
+        return Err(Error::Message("WAITAOF cannot be used when numlocal is set but appendonly is disabled."));
+    }
+    cx.reply.array(2);
+    cx.reply.integer(0);
+    cx.reply.integer(0);
+    Ok(())
+}
+
+fn no_cluster(_: &mut Context, _: Args) -> Result<()> {
+    Err(Error::Message("This instance has cluster support disabled"))
+}
+
+fn lolwut(cx: &mut Context, _: Args) -> Result<()> {
+    cx.reply.text(format!("ebbcache ver. {VERSION}, for clients of Redis ver. {}\n", services::REDIS_VERSION));
+    Ok(())
+}

@@ -1,0 +1,258 @@
+//! Reading several streams from given IDs on, alone or as a member of a group, at once or when entries arrive.
+
+use resp::{Mark, Reply};
+use smallvec::SmallVec;
+use store::types::stream::{Delivery, End, Group, Log, Pending, Stream, StreamId};
+use store::{Kind, UnixMillis};
+
+use super::groups::{Member, Ration, no_key_or_group};
+use super::wire::{parse_id, with_id_text, write_array, write_entry, write_id};
+use crate::args::Keys;
+use crate::handlers::prelude::*;
+use keyspace::{Timeout, Wait};
+use services::spec::Positions;
+use services::words::Word;
+use services::words::Words;
+
+declare! { Stream:
+    /// Returns the entries of streams after given IDs, and can wait for some.
+    "xread" -4 [READONLY BLOCKING] [READ.parsed(stream_keys)] => Data(xread);
+    /// Gives a group's unread entries to a consumer, and can wait for some; or returns that consumer's pending ones.
+    "xreadgroup" -7 [WRITE BLOCKING] [READ.parsed(stream_keys)] => Data(xreadgroup);
+}
+
+/// The first half of what follows STREAMS. An option's value may be spelled like that too.
+fn stream_keys(words: Words) -> Positions {
+    let mut at = 1;
+    while let Some(word) = words.get(at) {
+        at += match &*Word::new(word) {
+            b"STREAMS" => return (at + 1..).take((words.len() - at - 1) / 2).collect(),
+            b"GROUP" => 3,
+            b"COUNT" | b"BLOCK" => 2,
+            _ => 1,
+        };
+    }
+    Positions::new()
+}
+
+struct Request<'a> {
+    member: Option<Member<'a>>,
+    count: usize,
+    timeout: Option<Timeout>,
+    needs_ack: bool,
+    keys: Keys<'a>,
+    ids: Args<'a>,
+}
+
+impl<'a> Request<'a> {
+    fn parse(mut args: Args<'a>, for_group: bool, now: UnixMillis) -> Result<Self> {
+        let (mut member, mut count, mut timeout, mut needs_ack) = (None, usize::MAX, None, true);
+        let only_for_group = |option| {
+            Error::text(format!("ERR The {option} option is only supported by XREADGROUP. You called XREAD instead."))
+        };
+        loop {
+            match &*args.option().ok_or(Error::Syntax)? {
+                b"COUNT" => count = Some(args.integer()?).filter(|&count| count > 0).unwrap_or(i64::MAX) as usize,
+                b"BLOCK" => timeout = Some(Timeout::from_millis(args.bytes()?, now)?),
+                b"GROUP" if for_group => member = Some(Member::parse(&mut args)?),
+                b"GROUP" if args.len() >= 2 => return Err(only_for_group("GROUP")),
+                b"NOACK" if for_group => needs_ack = false,
+                b"NOACK" => return Err(only_for_group("NOACK")),
+                b"STREAMS" if !args.is_empty() => break,
+                _ => return Err(Error::Syntax),
+            }
+        }
+        if !args.len().is_multiple_of(2) {
+            return Err(Error::Message(if for_group {
+                "Unbalanced 'xreadgroup' list of streams: for each stream key an ID or '>' must be specified."
+            } else {
+                "Unbalanced 'xread' list of streams: for each stream key an ID, '+', or '$' must be specified."
+            }));
+        }
+        Ok(Self { member, count, timeout, needs_ack, keys: args.split(args.len() / 2)?.keys(), ids: args })
+    }
+}
+
+/// The reply's part for each stream that has something to say.
+struct Sections {
+    start: Mark,
+    len_before: usize,
+    count: usize,
+}
+
+impl Sections {
+    fn new(reply: &Reply) -> Self {
+        Self { start: reply.mark(), len_before: reply.len(), count: 0 }
+    }
+
+    fn begin(&mut self, reply: &mut Reply, key: Key) {
+        self.count += 1;
+        if !reply.is_resp3() {
+            reply.array(2);
+        }
+        reply.bulk(key.name);
+    }
+
+    /// Naming one stream many times multiplies the reply, so it is checked as it grows.
+    fn check_size(&self, cx: &Context) -> Result<()> {
+        if self.count > 0 { cx.keys.env.check_reply(cx.reply.len() - self.len_before) } else { Ok(()) }
+    }
+
+    fn finish(self, cx: &mut Context, timeout: Option<Timeout>, wait: impl FnOnce(Timeout) -> Wait) -> Result<()> {
+        match (self.count, timeout) {
+            (0, Some(timeout)) => return cx.block(wait(timeout)),
+            (0, None) => cx.reply.null_array(),
+            (count, _) if cx.reply.is_resp3() => cx.reply.insert_at(self.start, |reply| reply.map(count)),
+            (count, _) => cx.reply.insert_at(self.start, |reply| reply.array(count)),
+        }
+        Ok(())
+    }
+}
+
+fn xread(cx: &mut Context, args: Args) -> Result<()> {
+    let request = Request::parse(args.clone(), false, cx.now())?;
+    let (mut sections, mut starts) = (Sections::new(cx.reply), SmallVec::<[StreamId; 8]>::new());
+    for (&key, id) in request.keys.iter().zip(request.ids.clone()) {
+        sections.check_size(cx)?;
+        let log = cx.keys.read::<Stream>(key)?.map(|stream| &stream.log);
+        let after = match id {
+            b"$" => log.map(Log::last_id).unwrap_or_default(),
+            b"+" => log.and_then(|log| log.edge(End::Back)?.id.predecessor()).unwrap_or_default(),
+            b">" => return Err(Error::Message(ONLY_FOR_GROUPS)),
+            _ => parse_id(id)?,
+        };
+        let mut entries = log.into_iter().flat_map(|log| log.after(after)).take(request.count).peekable();
+        if entries.peek().is_some() {
+            sections.begin(cx.reply, key);
+            write_array(cx.reply, entries, write_entry);
+        }
+        starts.push(after);
+    }
+    let name = cx.command.name;
+    sections.finish(cx, request.timeout, |timeout| {
+        // `$` must go on meaning what was last when the wait began.
+        let unchanged = args.clone().take(args.len() - starts.len()).map(<[u8]>::to_vec);
+        let ids = starts.iter().map(|&id| with_id_text(id, <[u8]>::to_vec));
+        let mut wait = Wait::new(&request.keys, Kind::Stream, timeout);
+        wait.words = Some([name.into()].into_iter().chain(unchanged).chain(ids).collect());
+        wait
+    })
+}
+
+const ONLY_FOR_GROUPS: &str =
+    "The > ID can be specified only when calling XREADGROUP using the GROUP <group> <consumer> option.";
+
+/// `None` asks for new entries.
+fn parse_history_start(id: &[u8]) -> Result<Option<StreamId>> {
+    match id {
+        b">" => Ok(None),
+        &[sign @ (b'$' | b'+')] => Err(Error::text(format!(
+            "ERR The {0} ID is meaningless in the context of XREADGROUP: you want to read the history of this consumer \
+             by specifying a proper ID, or use the > ID to get new messages. The {0} ID would just return an empty \
+             result set.",
+            char::from(sign)
+        ))),
+        _ => Ok(Some(parse_id(id)?).filter(|&id| id != StreamId::MAX)),
+    }
+}
+
+fn xreadgroup(cx: &mut Context, args: Args) -> Result<()> {
+    let (request, now) = (Request::parse(args, true, cx.now())?, cx.now());
+    let member = request.member.ok_or(Error::Message("Missing GROUP option for XREADGROUP"))?;
+    let mut starts = SmallVec::<[Option<StreamId>; 4]>::new();
+    for (&key, id) in request.keys.iter().zip(request.ids.clone()) {
+        if cx.keys.peek::<Stream>(key)?.and_then(|stream| stream.group(member.group)).is_none() {
+            return Err(no_key_or_group(key, member.group, " in XREADGROUP with GROUP option"));
+        }
+        starts.push(parse_history_start(id)?);
+    }
+    let (mut sections, mut ration) = (Sections::new(cx.reply), Ration::new(&mut cx.keys)?);
+    for (&key, start) in request.keys.iter().zip(starts) {
+        if ration.is_spent() {
+            break;
+        }
+        let Some(mut stream) = cx.keys.write::<Stream>(key)? else { continue };
+        let before = sections.count;
+        member.visit(&mut stream, now, |group, log| {
+            let reader =
+                Reader { group, log, consumer: member.consumer, count: request.count, ration: &mut ration, now };
+            if start.is_none() && log.edge(End::Back).is_none_or(|last| last.id <= reader.group.last_delivered) {
+                return false;
+            }
+            sections.begin(cx.reply, key);
+            match start {
+                Some(after) => reader.deliver_again(cx.reply, after),
+                None => reader.deliver_new(cx.reply, request.needs_ack),
+            }
+            start.is_none() && request.needs_ack
+        });
+        if sections.count > before {
+            stream.changed_unobserved();
+        }
+    }
+    sections.finish(cx, request.timeout, |timeout| {
+        let mut wait = Wait::new(&request.keys, Kind::Stream, timeout);
+        wait.minds_loss = true;
+        wait
+    })
+}
+
+/// A consumer, reading one stream.
+struct Reader<'a> {
+    group: &'a mut Group,
+    log: &'a Log,
+    consumer: &'a [u8],
+    count: usize,
+    ration: &'a mut Ration,
+    now: UnixMillis,
+}
+
+impl Reader<'_> {
+    fn deliver_new(self, reply: &mut Reply, needs_ack: bool) {
+        let mut entries = self.log.after(self.group.last_delivered);
+        write_rationed(reply, self.count, self.ration, |reply| {
+            let entry = entries.next()?;
+            self.group.advance(self.log, entry.id);
+            if needs_ack {
+                self.group.assign(entry.id, self.consumer, Delivery { time: self.now, count: 1 });
+            }
+            write_entry(reply, entry);
+            Some(())
+        });
+    }
+
+    fn deliver_again(self, reply: &mut Reply, mut after: StreamId) {
+        write_rationed(reply, self.count, self.ration, |reply| {
+            let Pending { id, delivery, .. } = *self.group.pending_of(self.consumer, after.successor()?).next()?;
+            after = id;
+            if let Some(entry) = self.log.get(id) {
+                self.group.assign(
+                    id,
+                    self.consumer,
+                    Delivery { time: self.now, count: delivery.count.saturating_add(1) },
+                );
+                write_entry(reply, entry);
+            } else {
+                reply.array(2);
+                write_id(reply, id);
+                reply.null_array();
+            }
+            Some(())
+        });
+    }
+}
+
+/// Writes an array of up to `count` entries, one for each call of `write_next` that finds one.
+fn write_rationed(
+    reply: &mut Reply,
+    count: usize,
+    ration: &mut Ration,
+    mut write_next: impl FnMut(&mut Reply) -> Option<()>,
+) {
+    let (start, mut written, mut len) = (reply.mark(), 0, reply.len());
+    while written < count && !ration.is_spent() && write_next(reply).is_some() {
+        ration.spend(reply.len() - std::mem::replace(&mut len, reply.len()));
+        written += 1;
+    }
+    reply.insert_at(start, |reply| reply.array(written));
+}

@@ -1,0 +1,24 @@
+//! The command table, its handlers, scripts, and the one way to admit and run a call. It knows nothing of loops.
+
+mod args;
+mod call;
+mod client_info;
+mod context;
+mod handlers;
+mod permissions;
+mod reach;
+pub mod report;
+mod scripts;
+mod server;
+mod session;
+mod table;
+
+pub use args::Args;
+pub use call::{Call, Calls};
+pub use context::Context;
+pub use handlers::decoder;
+pub use permissions::permit;
+pub use reach::Reach;
+pub use server::Server;
+pub use session::{Replies, Session, Suspension};
+pub use table::{Command, Handler, Merge, TABLE, commands, specs};

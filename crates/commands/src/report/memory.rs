@@ -1,0 +1,45 @@
+//! Where the memory goes.
+
+use super::Report;
+
+/// In bytes.
+pub struct MemoryReport {
+    /// What counts against `maxmemory`.
+    pub used: usize,
+    pub peak: usize,
+    /// What the empty server used.
+    pub startup: usize,
+    /// Keys and values.
+    pub dataset: usize,
+    pub tables: usize,
+    pub clients: usize,
+    /// `used`, less the free slots in the store's pages that it includes.
+    pub allocated: usize,
+    /// `allocated`, and all free slots in the store's pages.
+    pub active: usize,
+    /// By the kernel's count, without views of files.
+    pub anonymous: usize,
+    pub resident: usize,
+}
+
+impl Report<'_> {
+    pub fn memory(&self) -> MemoryReport {
+        let (budget, clients) = (&self.server.services.budget, self.server.services.clients.memory());
+        let ((overhead, startup), process) = (budget.overhead(), self.server.services.host.memory());
+        let outside_shards = overhead + budget.lent() + clients;
+        let used = outside_shards + self.sum(|shard| shard.usage.charged());
+        let active = outside_shards + self.sum(|shard| shard.usage.resident());
+        MemoryReport {
+            used,
+            peak: budget.peak(used),
+            startup,
+            dataset: self.sum(|shard| shard.usage.pages - shard.usage.holes + shard.usage.heap),
+            tables: self.sum(|shard| shard.usage.tables),
+            clients,
+            allocated: active - self.sum(|shard| shard.usage.holes),
+            active,
+            anonymous: process.anonymous,
+            resident: process.resident,
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! The server's figures, gathered in one place for INFO, MEMORY and the metrics.
+
+mod memory;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use keyspace::snapshots::Persistence;
+use keyspace::{Keyspace, ShardReport};
+pub use memory::MemoryReport;
+use services::Conditions;
+use services::diagnostics::{Distribution, Rates};
+use services::spec::{Spec, Topic};
+use services::stats::Stat;
+use store::{DbStats, UnixMillis};
+
+use crate::server::Server;
+
+/// A shard whose loop has not been through its cycle for this long counts as stalled.
+const STALL: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct ClientsReport {
+    pub connected: usize,
+    /// Waiting for a key, or for a pause to end.
+    pub blocked: usize,
+    pub subscribers: usize,
+    pub watching: usize,
+    pub largest_input: usize,
+    pub largest_output: usize,
+}
+
+pub struct CommandReport {
+    pub command: &'static Spec,
+    pub calls: u64,
+    pub time: Duration,
+    pub rejected: u64,
+    pub failed: u64,
+    pub latency: Distribution,
+}
+
+/// The shards as of one moment. The methods read the rest of the server as it is when they are called.
+pub struct Report<'e> {
+    server: &'e Server,
+    pub now: UnixMillis,
+    pub shards: Vec<ShardReport>,
+}
+
+impl<'e> Report<'e> {
+    /// Every shard must be leased.
+    pub fn exact(server: &'e Server, keys: &Keyspace) -> Self {
+        let shards = keys.shards.iter().map(|shard| ShardReport::new(shard, &keys.env)).collect();
+        Self { server, now: keys.env.now, shards }
+    }
+
+    /// Shows each shard as of its loop's last cycle, and so never waits for one.
+    pub fn new(server: &'e Server) -> Self {
+        let now = server.services.wall_millis();
+        let shards = server.services.shard_ids().zip(server.shards.iter()).map(|(id, cell)| {
+            let overdue = now.0.saturating_sub(cell.summary.due_at().0).max(0) as u64;
+            let last = cell.report.lock().1.clone();
+            ShardReport { id, expiry_lag: Duration::from_millis(if last.keys > 0 { overdue } else { 0 }), ..last }
+        });
+        Self { server, now, shards: shards.collect() }
+    }
+
+    /// Why a new client would not be served now.
+    pub fn unready_reason(&self) -> Option<&'static str> {
+        let (conditions, uptime) = (self.server.services.conditions(), self.uptime());
+        let is_stalled = self.server.shards.iter().any(|cell| uptime.saturating_sub(cell.report.lock().0) > STALL);
+        let reasons = [
+            (conditions.contains(Conditions::STOPPING), "stopping"),
+            (conditions.contains(Conditions::LOADING), "loading a snapshot"),
+            (conditions.contains(Conditions::BUSY), "busy with a script"),
+            (self.server.services.clients.count() >= self.server.services.settings().maxclients, "at maxclients"),
+            (is_stalled, "a shard is stalled"),
+        ];
+        reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
+    }
+
+    pub fn sum<T: std::iter::Sum>(&self, figure: impl Fn(&ShardReport) -> T) -> T {
+        self.shards.iter().map(figure).sum()
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.server.services.host.uptime()
+    }
+
+    pub fn total(&self, stat: Stat) -> u64 {
+        self.server.services.counters.iter().map(|counters| counters.get(stat)).sum()
+    }
+
+    pub fn total_commands(&self) -> u64 {
+        self.server.services.counters.iter().map(|counters| counters.calls()).sum()
+    }
+
+    pub fn rates(&self) -> Rates {
+        let loops = self.server.services.counters.iter().map(|counters| counters.rates.lock().rates());
+        loops.fold([0.0; 3], |total, rates| std::array::from_fn(|index| total[index] + rates[index]))
+    }
+
+    pub fn persistence(&self) -> Persistence {
+        self.server.snapshots.status(&self.server.services, self.sum(|shard| shard.changes))
+    }
+
+    /// The numbers of channels, patterns and shard channels that have subscribers.
+    pub fn topics(&self) -> [usize; 3] {
+        Topic::ALL.map(|topic| self.server.services.pubsub.count(topic))
+    }
+
+    /// Those that have keys, by number.
+    pub fn databases(&self) -> BTreeMap<u16, DbStats> {
+        let mut databases = BTreeMap::<_, DbStats>::new();
+        for (db, stats) in self.shards.iter().flat_map(|shard| &shard.databases) {
+            let total = databases.entry(db.0).or_default();
+            total.keys += stats.keys;
+            total.expiring += stats.expiring;
+            total.with_field_deadline += stats.with_field_deadline;
+            total.deadline_sum += stats.deadline_sum;
+        }
+        databases
+    }
+
+    pub fn clients(&self) -> ClientsReport {
+        let clients = self.server.services.clients.list();
+        let blocked = self.server.blocked.count() + self.server.services.pause.waiting();
+        let mut report = ClientsReport { connected: clients.len(), blocked, ..ClientsReport::default() };
+        for activity in clients.iter().map(|client| *client.activity.lock()) {
+            report.subscribers += usize::from(activity.is_subscriber());
+            report.watching += usize::from(activity.watched > 0);
+            report.largest_input = report.largest_input.max(activity.input_bytes);
+            report.largest_output = report.largest_output.max(activity.output_bytes);
+        }
+        report
+    }
+
+    /// Those that have been called or refused, by name.
+    pub fn commands(&self) -> Vec<CommandReport> {
+        let report = |command: &'static Spec| {
+            let loops = || self.server.services.counters.iter().map(|counters| &counters.commands[command.index]);
+            CommandReport {
+                command,
+                calls: loops().map(|it| it.calls.get()).sum(),
+                time: Duration::from_nanos(loops().map(|it| it.nanos.get()).sum()),
+                rejected: loops().map(|it| it.rejected.get()).sum(),
+                failed: loops().map(|it| it.failed.get()).sum(),
+                latency: Distribution::of(loops().map(|it| &it.latency)),
+            }
+        };
+        self.server
+            .services
+            .access
+            .specs
+            .iter()
+            .copied()
+            .map(report)
+            .filter(|it| it.calls + it.rejected + it.failed > 0)
+            .collect()
+    }
+
+    /// The number of error replies with each code.
+    pub fn errors(&self) -> BTreeMap<Box<str>, u64> {
+        let mut errors = BTreeMap::new();
+        for (code, count) in self.server.services.counters.iter().flat_map(|counters| counters.errors.lock().clone()) {
+            *errors.entry(code).or_default() += count;
+        }
+        errors
+    }
+}

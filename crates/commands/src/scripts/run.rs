@@ -1,0 +1,202 @@
+//! One run of a script, and the commands that it sends.
+
+use std::cell::RefCell;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+use resp::Reply;
+use script::{Interpreter, Invocation, Script};
+use settings::Settings;
+
+use super::supervisor::Progress;
+use crate::args::Args;
+use crate::call::Call;
+use crate::context::Context;
+use crate::server::Server;
+use crate::session::Session;
+use crate::table::TABLE;
+use keyspace::Caller;
+use keyspace::Key;
+use keyspace::Keyspace;
+use services::error::{Error, Result};
+use services::spec::Flags;
+use services::users::Scene;
+use services::words::Words;
+
+thread_local! {
+    static INTERPRETER: RefCell<Interpreter> = RefCell::default();
+}
+
+/// `words` are the keys, then the other arguments. The script's own errors are written as its reply.
+pub fn run(cx: &mut Context, session: &mut Session, script: &Script, words: Args, key_count: usize) -> Result<()> {
+    let (env, flags) = (cx.keys.env, script.flags.unwrap_or_default());
+    let declares_writes = script.flags.is_some() && !flags.no_writes;
+    if declares_writes && cx.command.is(Flags::READONLY) {
+        return Err(Error::Message("Can not execute a script with write flag using *_ro command."));
+    } else if declares_writes && session.lacks_memory && !flags.allow_oom {
+        return Err(Error::OUT_OF_MEMORY);
+    }
+    let (start, db, memory_limit) = (cx.reply.mark(), session.db, memory_limit(env.settings));
+    let mut bridge = Bridge {
+        server: cx.server,
+        keys: cx.keys.in_db(db),
+        bystanders: cx.bystanders.as_mut().map(|serve| serve as _),
+        is_read_only: flags.no_writes || cx.command.is(Flags::READONLY),
+        lacks_memory: session.lacks_memory && !flags.allow_oom,
+        least_room: env.services.budget.room().min(0) - memory_limit as isize,
+        has_counted_error: false,
+        progress: Progress::default(),
+        session,
+    };
+    let used_memory = INTERPRETER.with_borrow_mut(|interpreter| {
+        interpreter.run(Invocation { script, words, key_count, memory_limit }, &mut bridge, cx.reply);
+        interpreter.used_memory()
+    });
+    let Bridge { progress, has_counted_error, .. } = bridge;
+    progress.finish(cx.server);
+    session.db = db;
+    cx.server.scripts.interpreter_memory[session.client.home.id.index()].store(used_memory, Relaxed);
+    if let [b'-', text @ ..] = cx.reply.between(start, cx.reply.mark()) {
+        env.counters.commands[cx.command.index].failed.add(1);
+        if !has_counted_error {
+            env.counters.count_error(String::from_utf8_lossy(text).trim_end());
+        }
+    }
+    Ok(())
+}
+
+fn memory_limit(settings: &Settings) -> usize {
+    const LEAST: usize = 16 << 20;
+    const MOST: usize = 1 << 30;
+    match (settings.script_memory_limit, settings.maxmemory) {
+        (0, 0) => MOST,
+        (0, maxmemory) => (maxmemory / 8).clamp(LEAST, MOST),
+        (limit, _) => limit,
+    }
+}
+
+struct Bridge<'a> {
+    server: &'a Server,
+    keys: Keyspace<'a>,
+    session: &'a mut Session,
+    bystanders: Option<&'a mut dyn FnMut()>,
+    is_read_only: bool,
+    lacks_memory: bool,
+    /// Nothing is evicted under a script's feet, so its writes may overdraw `maxmemory`, but only down to here.
+    least_room: isize,
+    /// A script that fails with a command's error does not make it two.
+    has_counted_error: bool,
+    progress: Progress,
+}
+
+impl Bridge<'_> {
+    /// Whatever can refuse a script's command.
+    #[inline]
+    fn admit(&mut self, call: Call) -> Result<()> {
+        let command = call.command;
+        if command.is(Flags::NOSCRIPT) {
+            return Err(Error::Message("This Redis command is not allowed from script"));
+        } else if let Err(error) = self.session.permit(&self.keys.env, call, Scene::Script) {
+            return Err(Error::text(error.to_string().replacen("NOPERM", "ERR ACL failure in script:", 1)));
+        } else if self.is_read_only && command.is(Flags::WRITE | Flags::PAUSES) {
+            return Err(Error::Message("Write commands are not allowed from read-only scripts."));
+        } else if command.is(Flags::DENYOOM) && self.is_out_of_memory() {
+            return Err(Error::OUT_OF_MEMORY);
+        } else if !self.reaches(call) {
+            return Err(Error::Message("Script accessed a key that it was known not to"));
+        } else if command.is(Flags::WRITE) && !self.progress.begin_write() {
+            return Err(Error::Message("Script killed by user with SCRIPT KILL..."));
+        }
+        Ok(())
+    }
+
+    /// Once a script has written, it is let finish if at all possible.
+    #[inline]
+    fn is_out_of_memory(&mut self) -> bool {
+        if !self.progress.has_written || self.keys.env.services.budget.limit() == 0 {
+            return self.lacks_memory;
+        }
+        self.keys.room() < self.least_room
+    }
+
+    /// A second line of defence: a mistake in the proof of confinement must not end the server.
+    #[inline]
+    fn reaches(&self, call: Call) -> bool {
+        let services = self.keys.env.services;
+        if self.keys.shards.len() == services.shard_count() {
+            return true;
+        }
+        let mut reaches = !call.command.is(Flags::ALL_SHARDS);
+        call.for_each_hash(&services.hasher, |hash| reaches &= self.keys.reaches(Key { name: b"", hash }));
+        reaches
+    }
+
+    #[cold]
+    fn refuse(&mut self, command: Option<&crate::Command>, error: &Error, reply: &mut Reply) {
+        self.has_counted_error = true;
+        self.keys.env.refuse(reply, command.map(|it| &it.spec), &error.to_string());
+    }
+}
+
+fn words_of(command: script::Command) -> Words {
+    Words { buffer: command.bytes, spans: command.spans }
+}
+
+impl script::Host for Bridge<'_> {
+    fn call(&mut self, command: script::Command, reply: &mut Reply) {
+        let (words, env) = (words_of(command), self.keys.env);
+        let Some(command) = TABLE.resolve(words) else {
+            let named = TABLE.reject(words).command;
+            let text = named.map_or(
+                "Unknown Redis command called from script",
+                |_| "Wrong number of args calling Redis command from script",
+            );
+            return self.refuse(named, &Error::Message(text), reply);
+        };
+        let call = Call::new(command, words, &env.services.hasher);
+        if let Err(error) = self.admit(call) {
+            return self.refuse(Some(command), &error, reply);
+        }
+        let caller = Caller { protocol: reply.protocol, ..self.session.caller() };
+        let mut cx = Context::new(self.server, Keyspace { shards: self.keys.shards, env, caller }, reply, command);
+        (cx.is_atomic, cx.is_scripted) = (true, true);
+        if let Err(error) = cx.try_run(Some(self.session), call) {
+            cx.fail(command, &error);
+            self.has_counted_error = true;
+        }
+    }
+
+    fn is_permitted(&mut self, command: script::Command) -> std::result::Result<bool, &'static str> {
+        let words = words_of(command);
+        match TABLE.resolve(words) {
+            Some(command) => Ok(self.session.may_run(Call::new(command, words, &self.keys.env.services.hasher))),
+            None if TABLE.reject(words).command.is_some() => Err("ERR Wrong number of args for redis.acl_check_cmd()"),
+            None => Err("ERR Invalid command passed to redis.acl_check_cmd()"),
+        }
+    }
+
+    fn log(&mut self, level: log::Level, message: &[u8]) {
+        log::log!(level, "A script says: {}", String::from_utf8_lossy(message));
+    }
+
+    fn random_seed(&mut self) -> u32 {
+        let services = self.keys.env.services;
+        SmallRng::seed_from_u64(services.seed ^ self.server.scripts.seeds.fetch_add(1, Relaxed)).random()
+    }
+
+    fn must_stop(&mut self) -> bool {
+        let services = self.keys.env.services;
+        if self.progress.is_turn_of_others(self.server, &self.keys.env)
+            && let Some(bystanders) = &mut self.bystanders
+        {
+            bystanders();
+        }
+        let must_stop = self.progress.must_stop(services);
+        if must_stop && self.progress.has_written {
+            log::warn!("Stopping in the middle of a script that has written, so without saving");
+            self.server.snapshots.set_saves_at_shutdown(false);
+        }
+        must_stop
+    }
+}

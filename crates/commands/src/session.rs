@@ -1,0 +1,283 @@
+//! What a connection's commands remember between them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use keyspace::{Caller, OwnedKey, Waiter, Watch};
+use resp::{Mark, Protocol, Reply};
+use services::clients::{Activity, Client};
+use services::error::{Error, Result};
+use services::pubsub::Subscriptions;
+use services::spec::{Flags, Topic};
+use services::tracking::TrackingFlags;
+use services::users::{Access, Password, Reason, Scene, User};
+use services::{Conditions, Env, Map, Services};
+use store::{Db, KeyHash};
+
+use crate::call::{Call, Calls};
+use crate::permissions::{note_refusal, permit};
+use crate::table::Command;
+
+/// The commands queued since MULTI.
+#[derive(Default)]
+pub struct Transaction {
+    pub calls: Calls,
+    /// Of all those commands together.
+    pub flags: Flags,
+    /// One was refused, so EXEC will run none.
+    pub is_spoiled: bool,
+}
+
+/// A command whose reply comes later, through [`Client::resume`]. The connection runs no other meanwhile.
+#[derive(Default)]
+pub struct Suspension {
+    /// If it waits for keys.
+    pub waiter: Option<Arc<Waiter>>,
+    /// The uptime at which it gives up.
+    pub until: Option<Duration>,
+    /// Its reply will come whatever happens, so CLIENT UNBLOCK must not give another.
+    pub is_firm: bool,
+}
+
+/// Set by CLIENT REPLY.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Replies {
+    On,
+    Off,
+    SkipOne,
+    /// That of CLIENT REPLY SKIP itself, and the next.
+    SkipTwo,
+}
+
+pub struct Session {
+    pub client: Arc<Client>,
+    pub db: Db,
+    pub protocol: Protocol,
+    pub is_authenticated: bool,
+    pub user: Arc<User>,
+    /// Its user lacks some right, so its commands must be checked.
+    pub is_restricted: bool,
+    /// The edit of the users that `user` is up to date with.
+    pub users_version: u64,
+    pub no_touch: bool,
+    pub replies: Replies,
+    pub is_monitor: bool,
+    pub tracking: TrackingFlags,
+    /// The memory of the prefixes that it tracks.
+    pub prefix_bytes: usize,
+    /// It runs no more commands, and closes once its replies are sent.
+    pub is_closing: bool,
+    /// No room could be made before its last command that might need some.
+    pub lacks_memory: bool,
+    pub last_command: Option<&'static Command>,
+    pub transaction: Option<Transaction>,
+    pub watches: Map<OwnedKey, (KeyHash, Watch)>,
+    pub subscriptions: Subscriptions,
+    pub suspension: Option<Suspension>,
+}
+
+impl Session {
+    pub fn new(client: Arc<Client>) -> Self {
+        let user = client.user();
+        Self {
+            client,
+            db: Db(0),
+            protocol: Protocol::Resp2,
+            is_authenticated: user.is_open(),
+            is_restricted: !user.has_all_rights(),
+            user,
+            users_version: 0,
+            no_touch: false,
+            replies: Replies::On,
+            is_monitor: false,
+            tracking: TrackingFlags::empty(),
+            prefix_bytes: 0,
+            is_closing: false,
+            lacks_memory: false,
+            last_command: None,
+            transaction: None,
+            watches: Map::default(),
+            subscriptions: Subscriptions::default(),
+            suspension: None,
+        }
+    }
+
+    #[inline]
+    pub fn caller(&self) -> Caller {
+        Caller {
+            client: self.client.id,
+            db: self.db,
+            protocol: self.protocol,
+            no_touch: self.no_touch,
+            is_muted: self.replies != Replies::On,
+            tracking: self.tracking,
+        }
+    }
+
+    /// Whether its data commands need no more than a [`Caller`], and so may run on another thread.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.is_authenticated
+            && self.transaction.is_none()
+            && self.subscriptions.is_empty()
+            && self.tracking.is_empty()
+            && self.replies == Replies::On
+    }
+
+    #[inline]
+    pub fn can_run(&self) -> bool {
+        !self.is_closing && self.suspension.is_none()
+    }
+
+    /// In RESP2 a subscriber's replies could not be told from messages, so it may run only a few commands.
+    #[inline]
+    pub fn is_resp2_subscriber(&self) -> bool {
+        !self.subscriptions.is_empty() && self.protocol == Protocol::Resp2
+    }
+
+    /// Whether it is sent messages that it did not ask for one by one.
+    #[inline]
+    pub fn is_listening(&self) -> bool {
+        !self.subscriptions.is_empty() || self.is_monitor
+    }
+
+    /// Drops what its last command wrote since `start`. The confirmations of subscriptions are messages, and stay.
+    #[cold]
+    pub fn mute(&mut self, reply: &mut Reply, start: Mark) {
+        if !self.last_command.is_some_and(|command| command.flags.contains(Flags::PUBSUB | Flags::SUBSCRIBER)) {
+            reply.rewind(start);
+        }
+        self.replies = match self.replies {
+            Replies::SkipTwo => Replies::SkipOne,
+            Replies::SkipOne => Replies::On,
+            lasting => lasting,
+        };
+    }
+
+    /// Gives up all that it holds elsewhere in the server.
+    pub fn leave(&mut self, services: &Services) {
+        for topic in Topic::ALL {
+            for name in self.subscriptions.names(topic) {
+                services.pubsub.unsubscribe(&mut self.subscriptions, &self.client, topic, &name);
+            }
+        }
+        self.stop_tracking(services);
+        self.set_monitor(services, false);
+        self.end_transaction();
+    }
+
+    pub fn stop_tracking(&mut self, services: &Services) {
+        if !std::mem::take(&mut self.tracking).is_empty() {
+            services.tracking.stop(self.client.id);
+            self.prefix_bytes = 0;
+        }
+    }
+
+    /// A command has run or was refused, which uses up CLIENT CACHING unless a transaction is open.
+    pub fn end_caching_exception(&mut self) {
+        if self.transaction.is_none() {
+            self.tracking.set_exception(false);
+        }
+    }
+
+    pub fn set_monitor(&mut self, services: &Services, is_monitor: bool) {
+        if std::mem::replace(&mut self.is_monitor, is_monitor) != is_monitor {
+            services.monitors.set(&self.client, is_monitor, |any| services.set_condition(Conditions::MONITORED, any));
+        }
+    }
+
+    pub fn end_transaction(&mut self) {
+        self.transaction = None;
+        self.watches.clear();
+    }
+
+    /// About how much memory it holds.
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        const PER_WATCH: usize = 256;
+        let queued = self.transaction.as_ref().map_or(0, |transaction| transaction.calls.size());
+        queued + self.watches.len() * PER_WATCH + self.subscriptions.heap_bytes() + self.prefix_bytes
+    }
+
+    /// Shows its state to other connections, and returns it for more to be filled in.
+    #[inline]
+    pub fn publish_activity(&self) -> parking_lot::MutexGuard<'_, Activity> {
+        let mut activity = self.client.activity.lock();
+        *activity = Activity {
+            last_command: self.last_command.map(|command| &command.spec),
+            db: self.db,
+            protocol: self.protocol,
+            subscriptions: Topic::ALL.map(|topic| self.subscriptions.count(topic)),
+            queued: self.transaction.as_ref().map(|transaction| transaction.calls.iter().len()),
+            queued_bytes: self.transaction.as_ref().map_or(0, |transaction| transaction.calls.size()),
+            watched: self.watches.len(),
+            is_blocked: self.suspension.as_ref().is_some_and(|suspension| !suspension.is_firm),
+            is_monitor: self.is_monitor,
+            no_touch: self.no_touch,
+            ..*activity
+        };
+        activity
+    }
+
+    /// Whether its user may make this call. It records nothing.
+    #[inline]
+    pub fn may_run(&self, call: Call) -> bool {
+        !self.is_restricted || self.user.check(call.request()).is_ok()
+    }
+
+    #[inline]
+    pub fn permit(&self, env: &Env, call: Call, scene: Scene) -> Result<()> {
+        if self.may_run(call) {
+            return Ok(());
+        }
+        drop(self.publish_activity());
+        permit(env, &self.user, &self.client, call, scene)
+    }
+
+    pub fn scene(&self) -> Scene {
+        if self.transaction.is_some() { Scene::Multi } else { Scene::Toplevel }
+    }
+
+    pub fn log_in(&mut self, env: &Env, name: &[u8], password: &[u8]) -> Result<()> {
+        let (access, password) = (&env.services.access, Password::hash(password));
+        let Some(user) = access.user(name).filter(|user| user.accepts(&password)) else {
+            drop(self.publish_activity());
+            note_refusal(env, &self.client, (Reason::Auth, self.scene()), name, b"AUTH");
+            return Err(Error::WrongPassword);
+        };
+        self.is_authenticated = true;
+        self.become_user(user);
+        Ok(())
+    }
+
+    pub fn log_out(&mut self, access: &Access) {
+        let user = access.default_user();
+        self.is_authenticated = user.is_open();
+        self.become_user(user);
+    }
+
+    fn become_user(&mut self, user: Arc<User>) {
+        self.is_restricted = !user.has_all_rights();
+        self.client.set_user(user.clone());
+        self.user = user;
+    }
+
+    /// Catches up with edits of its user. Returns false if the connection must close.
+    #[inline]
+    pub fn refresh_user(&mut self, access: &Access) -> bool {
+        let version = access.version();
+        std::mem::replace(&mut self.users_version, version) == version || self.follow_edits(access)
+    }
+
+    #[cold]
+    fn follow_edits(&mut self, access: &Access) -> bool {
+        let Some(user) = access.successor(&self.user) else { return false };
+        if Arc::ptr_eq(&user, &self.user) {
+            return true;
+        }
+        self.become_user(user);
+        let may_hear =
+            |topic| self.subscriptions.names(topic).iter().all(|name| self.user.may_use_channel(topic, name));
+        Topic::ALL.into_iter().all(may_hear)
+    }
+}

@@ -1,0 +1,123 @@
+//! Operations on whole databases. They need every shard leased.
+
+use rand::RngExt;
+use store::{Cursor, Db, Entry};
+
+use super::Keyspace;
+use crate::key::Key;
+
+impl Keyspace<'_> {
+    /// The number of keys, with those that are due but not yet removed.
+    pub fn count(&self) -> usize {
+        self.shards.iter().map(|shard| shard.store.db_stats(self.caller.db).keys).sum()
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        let entries = self.shards.iter().flat_map(|shard| shard.store.entries(self.caller.db));
+        entries.filter(|entry| !entry.deadline.has_passed(self.env.now))
+    }
+
+    /// Looks at about `count` keys and visits those that are `wanted`, or removes them if they have expired. It stops
+    /// sooner once `visit` has returned false. Returns where to go on, or 0 at the end.
+    pub fn scan(
+        &mut self,
+        cursor: u64,
+        count: usize,
+        wanted: impl Fn(&Entry) -> bool,
+        mut visit: impl FnMut(Entry) -> bool,
+    ) -> u64 {
+        // A sparse table must not make one call long, but a small one should be done in one.
+        let mut steps = count.saturating_mul(10).max(1024);
+        let (mut index, mut cursor) = ((cursor >> Cursor::BITS) as usize, Cursor::from_bits(cursor));
+        let (mut seen, mut found, mut expired) = (0, Vec::new(), Vec::new());
+        let (env, db) = (self.env, self.caller.db);
+        while let Some(shard) = self.shards.get_mut(index) {
+            if seen >= count || steps == 0 {
+                return (index as u64) << Cursor::BITS | cursor.bits();
+            }
+            let next = shard.store.scan(db, cursor, |at| found.push(at));
+            seen += found.len();
+            steps -= 1;
+            for entry in found.drain(..).map(|at| shard.store.entry(at)).filter(&wanted) {
+                if entry.deadline.has_passed(env.now) {
+                    expired.push(entry.key.to_vec());
+                } else if !visit(entry) {
+                    steps = 0;
+                }
+            }
+            for name in expired.drain(..) {
+                shard.find_to_read(&env, db, Key::new(&name, &env.services.hasher));
+            }
+            (index, cursor) = next.map_or((index + 1, Cursor::from_bits(0)), |next| (index, next));
+        }
+        0
+    }
+
+    pub fn random_key(&mut self) -> Option<Vec<u8>> {
+        let db = self.caller.db;
+        while let total @ 1.. = self.count() {
+            let mut rank = self.rng().random_range(0..total);
+            let shard = self.shards.iter_mut().find(|shard| {
+                let keys = shard.store.db_stats(db).keys;
+                let is_here = rank < keys;
+                rank = rank.saturating_sub(keys);
+                is_here
+            })?;
+            let Some(at) = shard.store.random(db) else { continue };
+            let name = shard.store.entry(at).key.to_vec();
+            if self.peek_any(self.key(&name)).is_some() {
+                return Some(name);
+            }
+        }
+        None
+    }
+
+    /// Empties a database at once. Its memory is freed in slices afterwards.
+    pub fn flush(&mut self, db: Db) {
+        self.touch_observed(db);
+        for shard in self.shards.iter_mut() {
+            shard.observers.changes += shard.store.db_stats(db).keys as u64;
+            shard.store.flush(db);
+        }
+    }
+
+    pub fn swap(&mut self, a: Db, b: Db) {
+        if a == b {
+            return;
+        }
+        // A key that has expired must not arrive under a watched name, where its removal would count as a change.
+        for (db, other) in [(a, b), (b, a)] {
+            for name in self.observed(db) {
+                let key = self.key(&name);
+                self.in_db(other).peek_any(key);
+            }
+        }
+        [a, b].into_iter().for_each(|db| self.touch_observed(db));
+        for shard in self.shards.iter_mut() {
+            shard.observers.changes += 1;
+            shard.store.swap(a, b);
+        }
+        self.invalidate_all();
+        [a, b].into_iter().for_each(|db| self.touch_observed(db));
+    }
+
+    /// Has every tracking client drop its cache. Call it once after flushing.
+    pub fn invalidate_all(&mut self) {
+        self.env.services.tracking.invalidate_all(self.env.settings);
+        self.shards.iter_mut().for_each(|shard| shard.observers.readers.clear(&self.env));
+    }
+
+    fn observed(&self, db: Db) -> Vec<Box<[u8]>> {
+        self.shards.iter().flat_map(|shard| shard.observers.keys_in(db)).collect()
+    }
+
+    /// Reports as changed each key of `db` that exists and is watched or waited for.
+    fn touch_observed(&mut self, db: Db) {
+        for name in self.observed(db) {
+            let (key, env) = (self.key(&name), self.env);
+            if self.in_db(db).peek_any(key).is_some() {
+                self.shard(key.hash).observers.key_changed(&env, db, &name);
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Write access to one key.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use store::types::Type;
+use store::{Found, Slot};
+
+use crate::events::Event;
+use crate::observers::Observers;
+use crate::shard::Shard;
+use services::Env;
+use services::error::Result;
+
+/// A key's [`Slot`]. After changing it, call [`Self::changed`].
+///
+/// When it is dropped, a collection left empty is removed, and so is a new key that was never changed.
+pub struct Writer<'k, T = ()> {
+    slot: Slot<'k>,
+    observers: &'k mut Observers,
+    env: &'k Env<'k>,
+    key: &'k [u8],
+    is_new: bool,
+    is_changed: bool,
+    /// False where the key is known to be a string, which spares a look at it.
+    may_empty: bool,
+    of_type: PhantomData<T>,
+}
+
+impl<'k, T> Writer<'k, T> {
+    #[inline(always)]
+    pub(super) fn new(shard: &'k mut Shard, env: &'k Env<'k>, key: &'k [u8], found: Found, is_new: bool) -> Self {
+        let (slot, observers) = (shard.store.open(found), &mut shard.observers);
+        Self { slot, observers, env, key, is_new, is_changed: false, may_empty: true, of_type: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(super) fn never_empty(mut self, is_string: bool) -> Self {
+        self.may_empty = !is_string;
+        self
+    }
+
+    /// Whether the key did not exist before.
+    pub fn is_new(&self) -> bool {
+        self.is_new
+    }
+
+    /// See [`super::Keyspace::reserve`].
+    #[inline]
+    pub fn reserve(&self, bytes: usize) -> Result<()> {
+        self.env.services.budget.reserve(bytes)
+    }
+
+    /// Tells watchers and blocked clients, and publishes the event.
+    #[inline]
+    pub fn changed(&mut self, event: Event) {
+        self.changed_quietly();
+        self.announce(event);
+    }
+
+    /// For a change that has no event, or whose event comes later.
+    #[inline]
+    pub fn changed_quietly(&mut self) {
+        if !self.is_changed {
+            self.is_changed = true;
+            self.observers.key_changed(self.env, self.slot.location().db, self.key);
+            if self.is_new {
+                self.announce(Event::NEW);
+            }
+        }
+    }
+
+    /// For a change that a snapshot must keep but watchers do not hear of, such as one to a consumer group.
+    #[inline]
+    pub fn changed_unobserved(&mut self) {
+        self.observers.changes += 1;
+    }
+
+    /// Has the clients that are blocked on the key look at it again.
+    pub fn wake_waiters(&mut self) {
+        self.observers.waiters.mark_ready(self.slot.location().db, self.key);
+    }
+
+    /// Publishes an event, and no more.
+    #[inline]
+    pub fn announce(&self, event: Event) {
+        event.publish(self.env, self.slot.location().db, self.key);
+    }
+
+    /// Removes the key, with the event `del`.
+    pub fn delete(mut self) {
+        self.changed(Event::DEL);
+        self.may_empty = false;
+        self.slot.remove();
+    }
+}
+
+impl<T: Type> Writer<'_, T> {
+    #[inline]
+    pub fn view(&self) -> T::Ref<'_> {
+        T::view(self.slot.value())
+    }
+}
+
+impl<'k, T> Deref for Writer<'k, T> {
+    type Target = Slot<'k>;
+
+    #[inline]
+    fn deref(&self) -> &Slot<'k> {
+        &self.slot
+    }
+}
+
+impl<T> DerefMut for Writer<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.slot
+    }
+}
+
+impl<T> Drop for Writer<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.is_new && !self.is_changed {
+            self.slot.remove();
+        } else if self.may_empty && self.slot.is_empty() {
+            self.changed(Event::DEL);
+            self.slot.remove();
+        }
+    }
+}

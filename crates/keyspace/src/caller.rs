@@ -1,0 +1,19 @@
+//! Whom a command runs for.
+
+use resp::Protocol;
+use services::clients::ClientId;
+use services::tracking::TrackingFlags;
+use store::Db;
+
+/// As much of a session as a data command needs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Caller {
+    pub client: ClientId,
+    pub db: Db,
+    pub protocol: Protocol,
+    /// Its reads leave no trace for the eviction policy.
+    pub no_touch: bool,
+    /// Its replies are dropped.
+    pub is_muted: bool,
+    pub tracking: TrackingFlags,
+}

@@ -1,0 +1,124 @@
+//! One shard's table of who has read which key. As in Redis it goes by name alone, whatever the database.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use smallvec::SmallVec;
+
+use services::clients::ClientId;
+use services::tracking::Mode;
+use services::{Env, Map};
+
+/// The memory of a key besides its name, and of each of its readers, with the slack of their containers.
+const PER_KEY: usize = 96;
+const PER_READER: usize = 12;
+/// The tables may take one part in this many of `maxmemory`.
+const MEMORY_SHARE: usize = 10;
+
+/// In ascending order.
+type Ids = SmallVec<[ClientId; 2]>;
+
+#[derive(Default)]
+pub struct Readers {
+    /// The client whose command is running, if it does not want to hear of its own changes.
+    pub author: Option<ClientId>,
+    table: Map<Box<[u8]>, Ids>,
+    items: usize,
+    bytes: usize,
+    /// Where the choice of keys to give up goes on.
+    trim_cursor: usize,
+    sweep_cursor: usize,
+}
+
+impl Readers {
+    /// The number of pairs of a key and a reader.
+    pub fn items(&self) -> usize {
+        self.items
+    }
+
+    pub fn remember(&mut self, env: &Env, key: &[u8], reader: ClientId) {
+        if !self.table.contains_key(key) {
+            self.table.insert(key.into(), Ids::new());
+            self.account(env, 1, key.len() as isize, 0);
+        }
+        let ids = &mut self.table[key];
+        if let Err(place) = ids.binary_search(&reader) {
+            ids.insert(place, reader);
+            self.account(env, 0, 0, 1);
+            self.trim(env, 4);
+        }
+    }
+
+    /// Tells all who track the key, except `author`.
+    pub fn invalidate(&mut self, env: &Env, key: &[u8], author: Option<ClientId>) {
+        env.services.tracking.broadcast.note(env.settings, key, author);
+        if let Some(index) = self.table.get_index_of(key) {
+            self.give_up(env, index, author);
+        }
+    }
+
+    fn give_up(&mut self, env: &Env, index: usize, author: Option<ClientId>) {
+        let (key, ids) = self.table.swap_remove_index(index).expect("the index is in the table");
+        self.account(env, -1, -(key.len() as isize), -(ids.len() as isize));
+        let trackers = env.services.tracking.trackers.read();
+        let others = ids.iter().filter(|&&id| Some(id) != author).filter_map(|id| trackers.get(id));
+        for tracker in others.filter(|tracker| tracker.mode != Mode::Broadcast) {
+            tracker.invalidate(env.settings, Some(&[&key]));
+        }
+    }
+
+    /// Invalidates up to `count` keys while the tables are over their limits.
+    fn trim(&mut self, env: &Env, count: usize) {
+        let (tracking, settings) = (&env.services.tracking, env.settings);
+        let is_over = || {
+            (1..tracking.keys()).contains(&settings.tracking_table_max_keys)
+                || (1..tracking.bytes.load(Relaxed)).contains(&(settings.maxmemory / MEMORY_SHARE))
+        };
+        for _ in (0..count.min(self.table.len())).take_while(|_| is_over()) {
+            // The newest key takes the place of the one given up, so going round takes about the oldest.
+            self.trim_cursor = (self.trim_cursor + 1) % self.table.len();
+            self.give_up(env, self.trim_cursor, None);
+        }
+    }
+
+    /// A slice of upkeep: follows a lowered limit, and forgets readers that have stopped tracking.
+    pub fn sweep(&mut self, env: &Env) {
+        const SLICE: usize = 2048;
+        self.trim(env, SLICE);
+        let trackers = env.services.tracking.trackers.read();
+        let mut looked_at = 0;
+        while looked_at < SLICE.min(self.items) {
+            self.sweep_cursor = (self.sweep_cursor + 1) % self.table.len();
+            let (key, ids) = self.table.get_index_mut(self.sweep_cursor).expect("the index is in the table");
+            let (len, before) = (key.len() as isize, ids.len());
+            ids.retain(|id| trackers.contains_key(id));
+            ids.shrink_to_fit();
+            let left = ids.len();
+            looked_at += before;
+            if left == 0 {
+                self.table.swap_remove_index(self.sweep_cursor);
+                self.account(env, -1, -len, -(before as isize));
+            } else if left < before {
+                self.account(env, 0, 0, left as isize - before as isize);
+            }
+        }
+        if self.table.capacity() > 64 + 4 * self.table.len() {
+            self.table.shrink_to_fit();
+        }
+    }
+
+    /// Forgets everything, once all clients have been told to.
+    pub fn clear(&mut self, env: &Env) {
+        let (keys, items) = (std::mem::take(&mut self.table).len(), self.items);
+        let names = self.bytes - keys * PER_KEY - items * PER_READER;
+        self.account(env, -(keys as isize), -(names as isize), -(items as isize));
+    }
+
+    /// The table counts as data. So an eviction of a tracked key frees memory, and never calls for another.
+    fn account(&mut self, env: &Env, keys: isize, name_bytes: isize, items: isize) {
+        let (before, change) = (self.bytes, keys * PER_KEY as isize + name_bytes + items * PER_READER as isize);
+        (self.bytes, self.items) = (before.wrapping_add_signed(change), self.items.wrapping_add_signed(items));
+        env.services.budget.relend(before, self.bytes);
+        env.services.tracking.keys.fetch_add(keys as usize, Relaxed);
+        env.services.tracking.bytes.fetch_add(change as usize, Relaxed);
+    }
+}

@@ -1,0 +1,169 @@
+//! When snapshots begin, and what has become of them.
+//!
+//! A snapshot begins as a joint step, so it is one instant across all shards. Each loop then walks its own shard in
+//! slices. The engine touches no file: the host takes each [`Save`] and drains it, and feeds a loader at start.
+
+mod pipe;
+mod save;
+mod shutdown;
+mod status;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+use pipe::Pipe;
+use rdb::Summary;
+pub use save::Save;
+use services::clients::Client;
+use services::error::{Error, Result};
+use services::{Conditions, Env, Services};
+use shutdown::Shutdown;
+pub use shutdown::Stopping;
+pub use status::{LoadProgress, Persistence};
+use store::UnixMillis;
+
+use crate::shard::Lease;
+
+/// The schedule waits this long after a failure.
+const RETRY_DELAY: Duration = Duration::from_secs(5);
+/// What displaced values may take while they wait for the disk, whatever the size of the cache.
+const CAPACITY: std::ops::RangeInclusive<usize> = 1 << 20..=64 << 20;
+
+/// Who a snapshot is for.
+pub enum Purpose {
+    Background,
+    /// This client waits to hear how it went.
+    Reply(Arc<Client>),
+    /// The server stops if it succeeds, and this client hears if it does not.
+    Shutdown(Arc<Client>),
+    /// The loops have served their last request.
+    Last,
+}
+
+struct Running {
+    purpose: Purpose,
+    /// The uptime and the count of changes at its instant.
+    began: Duration,
+    changes: u64,
+    /// Until the host takes it.
+    summary: Option<Summary>,
+}
+
+#[derive(Default)]
+struct State {
+    status: Persistence,
+    running: Option<Running>,
+    /// To begin as soon as none is running.
+    scheduled: Option<Purpose>,
+    /// The uptimes at which a snapshot last succeeded and last ended, and the count of changes in the file.
+    saved_at: Duration,
+    ended_at: Duration,
+    saved_changes: u64,
+    shutdown: Shutdown,
+}
+
+pub struct Snapshots {
+    pub pipe: Arc<Pipe>,
+    state: Mutex<State>,
+    has_begun: Condvar,
+}
+
+impl Snapshots {
+    pub fn new(shards: usize, now: UnixMillis) -> Self {
+        let state = State { status: Persistence { last_save: now, ..Persistence::default() }, ..State::default() };
+        Self { pipe: Pipe::new(shards), state: Mutex::new(state), has_begun: Condvar::new() }
+    }
+
+    /// Every shard must be leased.
+    pub fn begin(&self, shards: &mut [Lease], env: &Env, purpose: Purpose) -> Result<()> {
+        let mut state = self.state.lock();
+        state.ensure_idle()?;
+        self.begin_locked(&mut state, shards, env, purpose);
+        Ok(())
+    }
+
+    fn begin_locked(&self, state: &mut State, shards: &mut [Lease], env: &Env, purpose: Purpose) {
+        let (services, mut summary) = (env.services, Summary::new(env.now));
+        for shard in shards.iter() {
+            shard.store.databases().for_each(|db| summary.add(db, shard.store.db_stats(db)));
+        }
+        // Under a limit, the buffers must stay within what the budget lets pass without evicting.
+        let capacity = match services.budget.limit() {
+            0 => shards.iter().map(|shard| shard.store.usage().resident()).sum::<usize>() / 40,
+            limit => limit / 200,
+        };
+        let capacity = capacity.clamp(*CAPACITY.start(), *CAPACITY.end());
+        let changes = shards.iter().map(|shard| shard.observers.changes).sum();
+        self.pipe.open(shards.iter_mut().map(|shard| &mut **shard), env.settings.maxmemory_policy, capacity);
+        state.running = Some(Running { purpose, began: services.host.uptime(), changes, summary: Some(summary) });
+        state.status.saves += 1;
+        self.has_begun.notify_all();
+        services.ring_all();
+    }
+
+    /// Has one begin soon, at an instant outside any transaction. One for SHUTDOWN takes the place of any other.
+    pub fn schedule(&self, purpose: Purpose) -> Result<()> {
+        let mut state = self.state.lock();
+        let running = state.running.as_ref().map(|running| &running.purpose);
+        if [running, state.scheduled.as_ref()].iter().any(|purpose| matches!(purpose, Some(Purpose::Shutdown(_)))) {
+            return Err(Error::Message("Shutdown already in progress"));
+        } else if matches!(purpose, Purpose::Shutdown(_)) && running.is_some() {
+            self.pipe.abandon("SHUTDOWN takes a newer one");
+        } else {
+            state.ensure_idle()?;
+        }
+        state.scheduled = Some(purpose);
+        Ok(())
+    }
+
+    /// Whether one should begin, given the count of changes. One loop asks `hz` times a second.
+    pub fn is_due(&self, env: &Env, uptime: Duration, changes: u64) -> bool {
+        let state = self.state.lock();
+        let (age, changes) = (uptime.saturating_sub(state.saved_at), changes.saturating_sub(state.saved_changes));
+        let may_retry = state.status.last_error.is_none() || uptime >= state.ended_at + RETRY_DELAY;
+        let is_due = env.settings.save.iter().any(|point| age.as_secs() >= point.seconds && changes >= point.changes);
+        state.running.is_none()
+            && (state.scheduled.is_some() || (is_due && may_retry))
+            && !env.services.conditions().intersects(Conditions::LOADING | Conditions::BUSY | Conditions::STOPPING)
+    }
+
+    /// Begins the one that is due, or the last. Every shard must be leased.
+    pub fn begin_due(&self, shards: &mut [Lease], env: &Env) {
+        let mut state = self.state.lock();
+        if state.ensure_idle().is_ok() {
+            state.shutdown.has_begun_last = state.shutdown.drained_loops == shards.len();
+            let purpose = match state.shutdown.has_begun_last {
+                true => Purpose::Last,
+                false => state.scheduled.take().unwrap_or(Purpose::Background),
+            };
+            self.begin_locked(&mut state, shards, env, purpose);
+        }
+    }
+
+    /// `changes` is their count since the start.
+    pub fn status(&self, services: &Services, changes: u64) -> Persistence {
+        let state = self.state.lock();
+        Persistence {
+            changes_since_save: changes.saturating_sub(state.saved_changes),
+            current_duration: state.running.as_ref().map(|running| services.host.uptime() - running.began),
+            buffered: self.pipe.queued(),
+            is_loading: services.conditions().contains(Conditions::LOADING),
+            ..state.status.clone()
+        }
+    }
+
+    pub fn note_load(&self, change: impl FnOnce(&mut LoadProgress)) {
+        change(&mut self.state.lock().status.load);
+    }
+}
+
+impl State {
+    fn ensure_idle(&self) -> Result<()> {
+        match self.running {
+            Some(_) => Err(Error::Message("Background save already in progress")),
+            None if self.shutdown.is_over => Err(Error::Message("Shutdown already in progress")),
+            None => Ok(()),
+        }
+    }
+}

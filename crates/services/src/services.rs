@@ -1,0 +1,237 @@
+//! All services together, and one loop's view of them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+use resp::Reply;
+use settings::Settings;
+use store::{KeyHash, KeyHasher, UnixMillis};
+
+use crate::budget::Budget;
+use crate::clients::{Clients, Pause};
+use crate::diagnostics::{LatencyEvents, Monitors, SlowLog};
+use crate::error::{Error, Result};
+use crate::loops::LoopHandle;
+use crate::pubsub::PubSub;
+use crate::spec::{Spec, Specs};
+use crate::stats::Counters;
+use crate::tracking::Tracking;
+use crate::users::Access;
+use crate::{Host, Moment, ShardId};
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Clients choose features by this.
+pub const REDIS_VERSION: &str = "7.4.0";
+
+bitflags::bitflags! {
+    /// States of the whole server. Normally there is none, which one load can tell.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Conditions: u8 {
+        const LOADING = 1;
+        /// A script has run past `busy-reply-threshold`.
+        const BUSY = 1 << 1;
+        const STOPPING = 1 << 2;
+        /// A shard is running out of handles for its entries.
+        const AT_CAPACITY = 1 << 3;
+        const PAUSED = 1 << 6;
+        const MONITORED = 1 << 7;
+    }
+}
+
+pub struct Services {
+    pub host: Arc<dyn Host>,
+    pub hasher: KeyHasher,
+    pub seed: u64,
+    pub loops: Box<[Arc<LoopHandle>]>,
+    pub counters: Box<[CachePadded<Counters>]>,
+    pub budget: Budget,
+    pub clients: Clients,
+    pub pubsub: PubSub,
+    pub tracking: Tracking,
+    pub access: Access,
+    pub pause: Pause,
+    pub monitors: Monitors,
+    pub slowlog: SlowLog,
+    pub latency: LatencyEvents,
+    pub is_active_expiry_off: AtomicBool,
+    settings: Mutex<Arc<Settings>>,
+    settings_version: AtomicU64,
+    conditions: AtomicU8,
+}
+
+impl Services {
+    /// `settings.shards` must be at least 1. All randomness comes from `seed`.
+    pub fn new(specs: Specs, settings: Settings, host: Arc<dyn Host>, seed: u64) -> Self {
+        let mut rng = SmallRng::seed_from_u64(seed);
+        let hasher = KeyHasher::new(rng.random());
+        Self {
+            loops: (0..settings.shards)
+                .map(|index| LoopHandle::new(ShardId(index as u16), host.clone()).into())
+                .collect(),
+            counters: (0..settings.shards).map(|_| Counters::new(specs.len()).into()).collect(),
+            budget: Budget::new(&settings, host.memory().anonymous),
+            clients: Clients::default(),
+            pubsub: PubSub::default(),
+            tracking: Tracking::default(),
+            access: Access::new(specs, &settings),
+            pause: Pause::default(),
+            monitors: Monitors::default(),
+            slowlog: SlowLog::default(),
+            latency: LatencyEvents::default(),
+            is_active_expiry_off: AtomicBool::new(false),
+            settings: Mutex::new(Arc::new(settings)),
+            settings_version: AtomicU64::new(0),
+            conditions: AtomicU8::new(0),
+            host,
+            hasher,
+            seed: rng.random(),
+        }
+    }
+
+    pub fn shard_ids(&self) -> impl ExactSizeIterator<Item = ShardId> + Clone + use<> {
+        (0..self.loops.len() as u16).map(ShardId)
+    }
+
+    #[inline]
+    pub fn shard_count(&self) -> usize {
+        self.loops.len()
+    }
+
+    /// The router.
+    #[inline]
+    pub fn shard_of(&self, hash: KeyHash) -> ShardId {
+        ShardId(hash.part(self.loops.len()) as u16)
+    }
+
+    /// Has a loop take a turn soon.
+    pub fn ring(&self, home: ShardId) {
+        self.loops[home.index()].ring();
+    }
+
+    /// Has every loop return its free memory to the system.
+    pub fn request_purge(&self) {
+        self.budget.request_purge();
+        self.ring_all();
+    }
+
+    pub fn wall_millis(&self) -> UnixMillis {
+        UnixMillis(self.host.wall_time().as_millis() as i64)
+    }
+
+    #[inline(always)]
+    pub fn observe<'a>(&self, moment: impl FnOnce() -> Moment<'a>) {
+        if cfg!(debug_assertions) {
+            self.host.observe(moment());
+        }
+    }
+
+    /// Ends CLIENT PAUSE if it is over at `uptime`, or else returns when it will be.
+    pub fn end_pause_by(&self, uptime: Duration) -> Option<Duration> {
+        self.pause.end_by(uptime, || {
+            self.set_condition(Conditions::PAUSED, false);
+            self.ring_all();
+        })
+    }
+
+    pub fn ring_all(&self) {
+        self.shard_ids().for_each(|id| self.ring(id));
+    }
+
+    #[inline]
+    pub fn conditions(&self) -> Conditions {
+        Conditions::from_bits_retain(self.conditions.load(Acquire))
+    }
+
+    pub fn set_condition(&self, condition: Conditions, holds: bool) {
+        if holds {
+            self.conditions.fetch_or(condition.bits(), Release);
+        } else {
+            self.conditions.fetch_and(!condition.bits(), Release);
+        }
+    }
+
+    #[inline]
+    pub fn expires_actively(&self) -> bool {
+        !self.is_active_expiry_off.load(Relaxed) && !self.is_paused()
+    }
+
+    #[inline]
+    pub fn is_paused(&self) -> bool {
+        self.conditions().contains(Conditions::PAUSED)
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.lock().clone()
+    }
+
+    /// Changes with the settings, so that a loop can keep a copy of its own.
+    #[inline]
+    pub fn settings_version(&self) -> u64 {
+        self.settings_version.load(Acquire)
+    }
+
+    pub fn replace_settings(&self, settings: Settings) {
+        self.budget.configure(&settings);
+        *self.settings.lock() = Arc::new(settings);
+        self.settings_version.fetch_add(1, Release);
+        self.ring_all();
+    }
+}
+
+/// The server, as one loop sees it at one instant.
+#[derive(Clone, Copy)]
+pub struct Env<'a> {
+    pub services: &'a Services,
+    pub settings: &'a Settings,
+    /// The running thread's own.
+    pub counters: &'a Counters,
+    pub now: UnixMillis,
+}
+
+impl Env<'_> {
+    /// The longest reply that a client would be allowed to hold.
+    #[inline]
+    pub fn longest_reply(&self) -> usize {
+        self.services.budget.client_limit().clamp(128 << 10, 2 << 30)
+    }
+
+    /// Refuses a reply of about `bytes` before the work of making it, or before a write that it belongs to.
+    #[inline]
+    pub fn check_reply(&self, bytes: usize) -> Result<()> {
+        if bytes > self.longest_reply() { Err(Error::ReplyTooLarge) } else { Ok(()) }
+    }
+
+    /// Answers a command that does not run.
+    #[cold]
+    pub fn refuse(&self, reply: &mut Reply, command: Option<&Spec>, text: &str) {
+        if let Some(command) = command {
+            self.counters.commands[command.index].rejected.add(1);
+        }
+        self.counters.count_error(text);
+        reply.error(text);
+    }
+
+    /// Refuses to subscribe to, watch or wait for more names at once than a client would be allowed to hold.
+    pub fn check_names(&self, count: usize) -> Result<()> {
+        const PER_NAME: usize = 256;
+        if count * PER_NAME > self.services.budget.client_limit() {
+            return Err(Error::Message("so many keys or channels would take more than 'maxmemory-clients'"));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn note_latency(&self, event: &'static str, took: Duration) {
+        let threshold = self.settings.latency_monitor_threshold;
+        if threshold > 0 && took.as_millis() >= threshold.into() {
+            let (second, millis) = (self.services.host.wall_time().as_secs() as i64, took.as_millis() as i64);
+            self.services.latency.lock().entry(event).or_default().add(second, millis);
+        }
+    }
+}

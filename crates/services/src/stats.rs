@@ -1,0 +1,138 @@
+//! Counters. Each loop has its own, so counting never touches a cache line that another core writes.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::Map;
+use crate::diagnostics::{Histogram, RateSamples};
+
+/// Scripts can make up error codes, so their number is bounded.
+const MAX_ERROR_CODES: usize = 128;
+
+/// A number that one thread adds to, and any may read or reset.
+#[derive(Default)]
+pub struct Counter {
+    total: AtomicU64,
+    at_reset: AtomicU64,
+}
+
+impl Counter {
+    /// Returns the count since the last reset.
+    #[inline]
+    pub fn add(&self, amount: u64) -> u64 {
+        let total = self.total.load(Relaxed).wrapping_add(amount);
+        self.total.store(total, Relaxed);
+        total.wrapping_sub(self.at_reset.load(Relaxed))
+    }
+
+    pub fn get(&self) -> u64 {
+        let at_reset = self.at_reset.load(Relaxed);
+        self.total.load(Relaxed).saturating_sub(at_reset)
+    }
+
+    pub fn reset(&self) {
+        self.at_reset.store(self.total.load(Relaxed), Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub struct CommandCounters {
+    pub calls: Counter,
+    /// An estimate, where only a sample of the calls is timed.
+    pub nanos: Counter,
+    pub rejected: Counter,
+    pub failed: Counter,
+    pub latency: Histogram,
+}
+
+#[derive(Clone, Copy)]
+pub enum Stat {
+    ConnectionsReceived,
+    ConnectionsRejected,
+    NetInputBytes,
+    NetOutputBytes,
+    Reads,
+    Writes,
+    ErrorReplies,
+    EvictedClients,
+    QueryLimitDisconnections,
+    OutputLimitDisconnections,
+    SplitParts,
+    OrderNanos,
+    Leases,
+}
+
+impl Stat {
+    /// The fields of INFO.
+    pub const ALL: [(Self, &str); 13] = [
+        (Self::ConnectionsReceived, "total_connections_received"),
+        (Self::ConnectionsRejected, "rejected_connections"),
+        (Self::NetInputBytes, "total_net_input_bytes"),
+        (Self::NetOutputBytes, "total_net_output_bytes"),
+        (Self::Reads, "total_reads_processed"),
+        (Self::Writes, "total_writes_processed"),
+        (Self::ErrorReplies, "total_error_replies"),
+        (Self::EvictedClients, "evicted_clients"),
+        (Self::QueryLimitDisconnections, "client_query_buffer_limit_disconnections"),
+        (Self::OutputLimitDisconnections, "client_output_buffer_limit_disconnections"),
+        (Self::SplitParts, "split_parts"),
+        (Self::OrderNanos, "order_held_nanoseconds"),
+        (Self::Leases, "shard_leases"),
+    ];
+}
+
+/// What one loop has done.
+pub struct Counters {
+    stats: [Counter; Stat::ALL.len()],
+    /// In the order of the command table.
+    pub commands: Box<[CommandCounters]>,
+    /// By the first word of the error.
+    pub errors: Mutex<Map<Box<str>, u64>>,
+    pub rates: Mutex<RateSamples>,
+}
+
+impl Counters {
+    pub fn new(commands: usize) -> Self {
+        let commands = (0..commands).map(|_| CommandCounters::default()).collect();
+        Self { stats: Default::default(), commands, errors: Mutex::default(), rates: Mutex::default() }
+    }
+
+    pub fn sample_rates(&self, uptime: Duration) {
+        self.rates.lock().add(uptime, [self.calls(), self.get(Stat::NetInputBytes), self.get(Stat::NetOutputBytes)]);
+    }
+
+    #[inline]
+    pub fn add(&self, stat: Stat, amount: usize) {
+        self.stats[stat as usize].add(amount as u64);
+    }
+
+    pub fn get(&self, stat: Stat) -> u64 {
+        self.stats[stat as usize].get()
+    }
+
+    pub fn calls(&self) -> u64 {
+        self.commands.iter().map(|command| command.calls.get()).sum()
+    }
+
+    pub fn count_error(&self, text: &str) {
+        self.add(Stat::ErrorReplies, 1);
+        let code = text.split(' ').next().filter(|code| code.len() <= 32).unwrap_or("ERR");
+        let mut errors = self.errors.lock();
+        if let Some(count) = errors.get_mut(code) {
+            *count += 1;
+        } else if errors.len() < MAX_ERROR_CODES {
+            errors.insert(code.into(), 1);
+        }
+    }
+
+    pub fn reset(&self) {
+        let commands = self.commands.iter().flat_map(|it| [&it.calls, &it.nanos, &it.rejected, &it.failed]);
+        self.stats.iter().chain(commands).for_each(Counter::reset);
+        self.commands.iter().for_each(|command| command.latency.reset());
+        self.errors.lock().clear();
+        self.rates.lock().clear();
+    }
+}

@@ -1,0 +1,112 @@
+//! Tracking by prefix. The changes of a batch are gathered, so that a client gets one message for each prefix.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use parking_lot::{Mutex, RwLock};
+
+use super::Tracker;
+use crate::Map;
+use crate::clients::ClientId;
+use settings::Settings;
+
+/// With about this many bytes of keys gathered, they are sent at once.
+const MAX_PENDING: usize = 64 << 10;
+const PER_KEY: usize = 48;
+
+type Listeners = Map<ClientId, Arc<Tracker>>;
+
+/// By length, so that a key is looked up once for each length in use.
+#[derive(Default)]
+struct Prefixes(BTreeMap<usize, Map<Arc<[u8]>, Listeners>>);
+
+impl Prefixes {
+    fn matching<'a>(&'a self, key: &'a [u8]) -> impl Iterator<Item = (&'a [u8], &'a Listeners)> {
+        self.0.range(..=key.len()).filter_map(|(&len, prefixes)| Some((&key[..len], prefixes.get(&key[..len])?)))
+    }
+}
+
+#[derive(Default)]
+struct Pending {
+    /// Each with the client that need not hear of it, because it alone changed it.
+    keys: Map<Box<[u8]>, Option<ClientId>>,
+    bytes: usize,
+}
+
+#[derive(Default)]
+pub struct Broadcast {
+    prefixes: RwLock<Prefixes>,
+    /// Locked before `prefixes`.
+    pending: Mutex<Pending>,
+    has_pending: AtomicBool,
+}
+
+impl Broadcast {
+    /// The number of distinct prefixes.
+    pub fn prefixes(&self) -> usize {
+        self.prefixes.read().0.values().map(Map::len).sum()
+    }
+
+    pub(super) fn add(&self, tracker: &Arc<Tracker>) {
+        let by_len = &mut self.prefixes.write().0;
+        for prefix in &tracker.prefixes {
+            let listeners = by_len.entry(prefix.len()).or_default().entry(prefix.clone()).or_default();
+            listeners.insert(tracker.client.id, tracker.clone());
+        }
+    }
+
+    pub(super) fn remove(&self, tracker: &Tracker) {
+        let by_len = &mut self.prefixes.write().0;
+        for prefix in &tracker.prefixes {
+            let prefixes = by_len.entry(prefix.len()).or_default();
+            prefixes[prefix].swap_remove(&tracker.client.id);
+            if prefixes[prefix].is_empty() {
+                prefixes.swap_remove(prefix);
+            }
+        }
+        by_len.retain(|_, prefixes| !prefixes.is_empty());
+    }
+
+    pub fn note(&self, settings: &Settings, key: &[u8], author: Option<ClientId>) {
+        if self.prefixes.read().matching(key).next().is_none() {
+            return;
+        }
+        let mut pending = self.pending.lock();
+        pending.keys.entry(key.into()).and_modify(|sole| *sole = sole.filter(|_| *sole == author)).or_insert(author);
+        pending.bytes += key.len() + PER_KEY;
+        self.has_pending.store(true, Release);
+        if pending.bytes > MAX_PENDING {
+            self.send(settings, &mut pending);
+        }
+    }
+
+    /// When this returns, all changes so far are in their mailboxes.
+    #[inline]
+    pub fn flush(&self, settings: &Settings) {
+        if self.has_pending.load(Acquire) {
+            self.send(settings, &mut self.pending.lock());
+        }
+    }
+
+    #[inline(never)]
+    fn send(&self, settings: &Settings, pending: &mut Pending) {
+        let (changed, prefixes) = (std::mem::take(pending).keys, self.prefixes.read());
+        let mut by_prefix = Map::default();
+        for (key, &author) in &changed {
+            for (prefix, listeners) in prefixes.matching(key) {
+                by_prefix.entry(prefix).or_insert_with(|| (listeners, Vec::new())).1.push((&**key, author));
+            }
+        }
+        for (listeners, changes) in by_prefix.values() {
+            for (&id, tracker) in *listeners {
+                let keys: Vec<_> = changes.iter().filter(|(_, author)| *author != Some(id)).map(|it| it.0).collect();
+                if !keys.is_empty() {
+                    tracker.invalidate(settings, Some(&keys));
+                }
+            }
+        }
+        self.has_pending.store(false, Release);
+    }
+}
