@@ -11,7 +11,7 @@ fn main() -> Result<()> {
         let limiter = |depth| Cell { depth, ours, ..Cell::new(format!("rate-limiter/depth-{depth}"), traffic.clone()) };
         bench.cells(&data, [1, 16].map(limiter))?;
 
-        let (transport, ours) = (Transport::Tls, &[Variant::ONE_SHARD, Variant::EPOLL]);
+        let (transport, ours) = (Transport::Tls, &[Variant::ONE_SHARD]);
         let tls = |depth| Cell { depth, transport, ours, ..Cell::new(format!("tls/depth-{depth}"), base_traffic()) };
         bench.cells(&base_data(bench), [1, 16].map(tls)).map(drop)
     })

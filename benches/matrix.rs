@@ -81,7 +81,6 @@ impl<'a> Matrix<'a> {
             Cell { protocol: Protocol::Resp3, ..self.base("protocol/resp3") },
             Cell { transport: Transport::Unix, ..self.base("transport/unix") },
             Cell { transport: Transport::Tls, ..self.base("transport/tls") },
-            Cell { ours: &[Variant::EPOLL], ..self.base("backend/epoll") },
             Cell { ours: &[Variant::TWO_SHARDS], ..self.base("shards/2") },
             Cell::new(format!("popularity/zipf-{exponent:.2}"), self.traffic.clone().over(Popularity::Zipf(exponent))),
             Cell::new("popularity/one-key", self.traffic.clone().over(Popularity::OneKey)),

@@ -18,7 +18,7 @@ fn main() -> Result<()> {
         if depths.is_empty() {
             return Ok(());
         }
-        let contenders = bench.contenders(&[Variant::ONE_SHARD, Variant::EPOLL], Peers::All);
+        let contenders = bench.contenders(&[Variant::ONE_SHARD], Peers::All);
         let mut servers = Vec::new();
         for contender in &contenders {
             let running = bench.start(contender, &Setup::default())?;

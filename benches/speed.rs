@@ -4,14 +4,13 @@ use anyhow::Result;
 use bench::catalog::{base_data, base_traffic};
 use bench::{Bench, CPU, Cell, Dataset, Metric, Outcome, Pace, Peers, Setup, THROUGHPUT, Variant};
 
-/// One shard and two, on each backend. All get the same two cores, so that only the number of shards differs.
-const EVERY_VARIANT: &[Variant] =
-    &[Variant::ONE_SHARD.on_two_cores(), Variant::TWO_SHARDS, Variant::EPOLL.on_two_cores(), Variant::TWO_SHARDS_EPOLL];
+/// Both get the same two cores, so that only the number of shards differs.
+const EVERY_VARIANT: &[Variant] = &[Variant::ONE_SHARD.on_two_cores(), Variant::TWO_SHARDS];
 
 fn main() -> Result<()> {
     Bench::main("speed", Pace { seconds: 0.5, rounds: 5 }, |bench| {
         let base = |name: &str| Cell::new(name, base_traffic());
-        let ours = &[Variant::ONE_SHARD, Variant::EPOLL];
+        let ours = &[Variant::ONE_SHARD];
         let depths = [1, 16, 64].map(|depth| Cell { depth, ours, ..base(&format!("depth/{depth}")) });
         let shards = [
             Cell { ours: EVERY_VARIANT, ..base("shards/pipelined") },
@@ -29,10 +28,8 @@ fn main() -> Result<()> {
 
 fn second_shard(bench: &Bench, what: &str, outcome: &Outcome, metric: Metric) -> Result<()> {
     println!();
-    for (backend, &[one, two]) in ["default backend", "epoll"].into_iter().zip(EVERY_VARIANT.as_chunks().0) {
-        if let Some((one, two)) = outcome.ours(one, metric).zip(outcome.ours(two, metric)) {
-            bench.figure(&format!("{what}, two shards over one, {backend}"), two / one)?;
-        }
+    if let Some((one, two)) = outcome.ours(EVERY_VARIANT[0], metric).zip(outcome.ours(EVERY_VARIANT[1], metric)) {
+        bench.figure(&format!("{what}, two shards over one"), two / one)?;
     }
     Ok(())
 }

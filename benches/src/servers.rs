@@ -70,8 +70,8 @@ pub struct Variant {
 impl Variant {
     pub const ONE_SHARD: Self = Self { shards: 1, cores: 1, backend: "auto" };
     pub const TWO_SHARDS: Self = Self { shards: 2, cores: 2, backend: "auto" };
-    pub const EPOLL: Self = Self { shards: 1, cores: 1, backend: "epoll" };
-    pub const TWO_SHARDS_EPOLL: Self = Self { shards: 2, cores: 2, backend: "epoll" };
+    /// Snapshots go through ordinary files.
+    pub const WITHOUT_IO_URING: Self = Self { shards: 1, cores: 1, backend: "epoll" };
 
     /// All on one core.
     pub const fn sharded(shards: usize) -> Self {

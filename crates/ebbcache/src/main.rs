@@ -4,7 +4,6 @@ mod allocator;
 mod container;
 mod listeners;
 mod logging;
-mod loops;
 mod metrics;
 mod process;
 mod server;

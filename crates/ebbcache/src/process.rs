@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -17,8 +16,7 @@ use crate::{allocator, logging, socket};
 pub struct Process {
     /// If there is a port for TLS.
     pub certificates: Option<Certificates>,
-    /// Known once the loops have started.
-    pub backend: OnceLock<IoBackend>,
+    backend: IoBackend,
     started: Instant,
     loop_wakers: Vec<Waker>,
     main_waker: Waker,
@@ -28,11 +26,16 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn new(loop_wakers: Vec<Waker>, main_waker: Waker, certificates: Option<Certificates>) -> io::Result<Self> {
+    pub fn new(
+        loop_wakers: Vec<Waker>,
+        main_waker: Waker,
+        certificates: Option<Certificates>,
+        backend: IoBackend,
+    ) -> io::Result<Self> {
         let (started, statm) = (Instant::now(), File::open("/proc/self/statm")?);
         Ok(Self {
             certificates,
-            backend: OnceLock::new(),
+            backend,
             started,
             loop_wakers,
             main_waker,
@@ -78,7 +81,7 @@ impl Host for Process {
     }
 
     fn facts(&self) -> Vec<(&'static str, String)> {
-        let (system, backend) = (rustix::system::uname(), self.backend.get().map_or("starting", |it| it.name()));
+        let (system, backend) = (rustix::system::uname(), self.backend.name());
         let os = [system.sysname(), system.release(), system.machine()].map(|word| word.to_string_lossy()).join(" ");
         vec![
             ("os", os),

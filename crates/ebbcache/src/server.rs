@@ -2,24 +2,23 @@
 
 use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
-use engine::{Engine, Host};
+use engine::{Engine, Host, Worker};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token, Waker};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use settings::{IoBackend, Named, Settings};
+use settings::{Named, Settings};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook_mio::v1_0::Signals;
 
 use crate::listeners::{self, Listener};
-use crate::loops::Backend;
 use crate::process::Process;
 use crate::snapshots::{self, Load};
-use crate::socket::{Socket, WAKER};
+use crate::socket::{Epoll, Socket, WAKER};
 use crate::tls::{Certificates, Handshakes};
 use crate::{allocator, container, logging, metrics};
 
@@ -43,12 +42,13 @@ pub fn run(mut settings: Settings) -> anyhow::Result<()> {
     container::fit(&mut settings);
     fit_descriptors(&mut settings);
 
+    let backend = snapshots::choose_backend(settings.io_backend)?;
     let certificates = (settings.tls_port != 0).then(|| Certificates::load(&settings)).transpose()?;
     let mut acceptor = Acceptor::new(listeners::open(&settings)?)?;
     let polls = (0..settings.shards).map(|_| Poll::new()).collect::<Result<Vec<_>, _>>()?;
     let registries = polls.iter().map(|poll| poll.registry().try_clone()).collect::<Result<_, _>>()?;
     let wakers = polls.iter().map(|poll| Waker::new(poll.registry(), WAKER)).collect::<Result<_, _>>()?;
-    let process = Arc::new(Process::new(wakers, Waker::new(acceptor.poll.registry(), WAKER)?, certificates)?);
+    let process = Arc::new(Process::new(wakers, Waker::new(acceptor.poll.registry(), WAKER)?, certificates, backend)?);
     // Never dropped: the kernel frees a large cache much faster than its destructors would.
     let engine: &Engine = Box::leak(Box::new(Engine::new(settings.clone(), process.clone(), rand::random())));
     engine.load_users()?;
@@ -62,9 +62,10 @@ pub fn run(mut settings: Settings) -> anyhow::Result<()> {
 
     let outcome = thread::scope(|scope| {
         let mut loading = None;
-        let outcome = start_loops(scope, engine, &settings, polls).and_then(|backend| {
-            process.backend.get_or_init(|| backend);
-            thread::Builder::new().name("save".into()).spawn_scoped(scope, || snapshots::serve_saves(engine))?;
+        let outcome = start_loops(scope, engine, &settings, polls).and_then(|()| {
+            thread::Builder::new()
+                .name("save".into())
+                .spawn_scoped(scope, move || snapshots::serve_saves(engine, backend))?;
             let load = load.map(|load| || load.run().inspect_err(|_| process.request_shutdown()));
             loading =
                 load.map(|load| thread::Builder::new().name("load".into()).spawn_scoped(scope, load)).transpose()?;
@@ -114,28 +115,22 @@ fn fit_descriptors(settings: &mut Settings) {
     }
 }
 
-/// Returns the backend in use. Once io_uring is refused, the remaining loops do not ask.
 fn start_loops<'s>(
     scope: &'s Scope<'s, '_>,
     engine: &'s Engine,
     settings: &Settings,
     polls: Vec<Poll>,
-) -> anyhow::Result<IoBackend> {
+) -> anyhow::Result<()> {
     let cores = container::cores_to_pin(settings);
-    let mut choice = settings.io_backend;
     for (home, poll) in engine.shard_ids().zip(polls) {
         let core = cores.iter().cycle().nth(home.index()).copied();
-        let (report, reported) = mpsc::channel();
         let run = move || {
             if let Some(core) = core {
                 core_affinity::set_for_current(core);
             }
-            match Backend::new(choice) {
-                Ok((backend, refusal)) => {
-                    let _ = report.send(Ok(refusal));
-                    backend.run(engine, home, poll);
-                }
-                Err(error) => _ = report.send(Err(error)),
+            let mut worker = Worker::new(engine, home, Box::new(Epoll::new(poll)));
+            while let Some(wait) = worker.turn() {
+                worker.poll(wait);
             }
         };
         thread::Builder::new()
@@ -143,12 +138,8 @@ fn start_loops<'s>(
             .stack_size(SHARD_STACK)
             .spawn_scoped(scope, run)
             .context("cannot start a shard")?;
-        if let Some(refusal) = reported.recv()?? {
-            log::info!("io_uring is not available, so the shards run on epoll: {refusal}");
-            choice = IoBackend::Epoll;
-        }
     }
-    Ok(if choice == IoBackend::Auto { IoBackend::Glommio } else { choice })
+    Ok(())
 }
 
 struct Acceptor {

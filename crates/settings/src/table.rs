@@ -20,7 +20,7 @@ settings! {
     "Shards" {
         /// The number of shards, each a thread. 0 follows the cpuset and the CPU quota.
         shards: usize = "0", Integer(0, 1024), [START_ONLY];
-        /// What runs the shard loops. `auto` is glommio, or epoll where io_uring is refused.
+        /// How snapshots reach the disk: `glommio` by io_uring, `epoll` without it, `auto` by it if allowed.
         io_backend: IoBackend = "auto", Choice, [START_ONLY];
         /// Pin each shard to a core. `auto` pins only where the cores are the server's alone.
         pin_shards: PinShards = "auto", Choice, [START_ONLY];

@@ -60,8 +60,8 @@ persistence:
 # null derives it from the resources, long enough to save.
 terminationGracePeriodSeconds: null
 
-# The default seccomp profile forbids io_uring, so the server runs on epoll. This selects deploy/seccomp/ebbcache.json,
-# which must be on every node at this path below the kubelet's seccomp directory.
+# The default seccomp profile forbids io_uring, which only saves snapshots some CPU. This selects
+# deploy/seccomp/ebbcache.json, which must be on every node at this path below the kubelet's seccomp directory.
 ioUring:
   enabled: false
   seccompProfile: profiles/ebbcache.json

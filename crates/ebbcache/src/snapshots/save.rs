@@ -1,25 +1,24 @@
 //! Writes each snapshot to a temporary file, syncs it, and renames it over the last one.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
-use std::num::NonZeroU64;
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use engine::{Engine, Save};
 use rdb::Writer;
-use rustix::fs::{Advice, fadvise};
+use settings::IoBackend;
 
-/// The kernel is told to start writing after each this many bytes.
-const WRITE_BEHIND: u64 = 8 << 20;
+use super::direct::DirectWriter;
+use super::plain::{Uncached, uncache};
 
 /// Returns once the loops have ended.
-pub fn serve_saves(engine: &Engine) {
+pub fn serve_saves(engine: &Engine, backend: IoBackend) {
     while let Some(mut save) = engine.wait_for_save() {
         let (path, start) = (super::path(&engine.settings()), Instant::now());
         log::info!("Saving {} keys to {}", save.summary.keys(), path.display());
-        let outcome = write_file(&mut save, &path).map_err(|error| format!("{error:#}"));
+        let outcome = write_file(&mut save, &path, backend).map_err(|error| format!("{error:#}"));
         match &outcome {
             Ok(len) => log::info!("Saved {len} bytes in {:.3} seconds", start.elapsed().as_secs_f64()),
             Err(cause) => {
@@ -33,36 +32,46 @@ pub fn serve_saves(engine: &Engine) {
 }
 
 /// Returns its length.
-fn write_file(save: &mut Save, path: &Path) -> Result<u64> {
+fn write_file(save: &mut Save, path: &Path, backend: IoBackend) -> Result<u64> {
     let directory = path.parent().expect("a file in `dir`");
     let mut temporary = Temporary::create(path)?;
     let context = format!("cannot write {}", temporary.path.display());
-    let len = write_chunks(save, &mut temporary, directory).context(context.clone())?;
+    let written = match super::if_direct(backend, || DirectWriter::open(&temporary.path, &temporary.file)) {
+        Some(mut file) => write_chunks(save, &mut file, directory),
+        None => write_chunks(save, &mut Uncached::new(&temporary.file), directory),
+    };
+    written.context(context.clone())?;
     if let Some(cause) = save.failure() {
         bail!("it was given up: {cause}");
     }
     temporary.file.sync_all().context(context)?;
+    uncache(&temporary.file, 0, None);
     fs::rename(&temporary.path, path).with_context(|| format!("cannot replace {}", path.display()))?;
     temporary.is_renamed = true;
-    File::open(directory).and_then(|directory| directory.sync_all()).context("cannot sync the directory")?;
-    Ok(len)
+    sync_directory(directory).context("cannot sync the directory")?;
+    Ok(temporary.file.metadata()?.len())
 }
 
-fn write_chunks(save: &mut Save, file: &mut Temporary, directory: &Path) -> io::Result<u64> {
-    let mut writer = Writer::new(file, &save.summary, || tempfile::tempfile_in(directory))?;
+fn sync_directory(directory: &Path) -> io::Result<()> {
+    match File::open(directory)?.sync_all() {
+        // EINVAL: the file system has no such thing, as with some network and FUSE mounts.
+        Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(()),
+        outcome => outcome,
+    }
+}
+
+fn write_chunks(save: &mut Save, file: &mut dyn Write, directory: &Path) -> io::Result<()> {
+    let mut writer = Writer::new(file, &save.summary, || tempfile::tempfile_in(directory).map(Uncached::new))?;
     while let Some(chunk) = save.wait() {
         writer.write(&chunk)?;
     }
-    Ok(writer.finish()?.len)
+    writer.finish()?.flush()
 }
 
 /// The file being written. It is removed unless it was renamed.
 struct Temporary {
     file: File,
     path: PathBuf,
-    len: u64,
-    /// The kernel has been told to write up to here.
-    written_back: u64,
     is_renamed: bool,
 }
 
@@ -82,26 +91,7 @@ impl Temporary {
             anyhow::Ok(file)
         };
         let file = open().with_context(|| format!("cannot create {}", path.display()))?;
-        Ok(Self { file, path, len: 0, written_back: 0, is_renamed: false })
-    }
-}
-
-impl Write for Temporary {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.file.write(bytes)?;
-        self.len += written as u64;
-        if self.len - self.written_back >= WRITE_BEHIND {
-            // This starts the writing without waiting for it. The final sync is then short, and dirty pages, which
-            // count against a container's memory, stay few.
-            let _ =
-                fadvise(&self.file, self.written_back, NonZeroU64::new(self.len - self.written_back), Advice::DontNeed);
-            self.written_back = self.len;
-        }
-        Ok(written)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        Ok(Self { file, path, is_renamed: false })
     }
 }
 

@@ -12,9 +12,6 @@ use testkit::{Server, Signal, Value, encode, wait_until};
 
 use crate::{BINARY, fill, integer, start, words};
 
-/// `auto` is glommio wherever io_uring is allowed.
-const BACKENDS: [&str; 2] = ["epoll", "auto"];
-
 fn set_limit(server: &Server, resource: Resource, limit: u64) {
     let limits = Rlimit { current: Some(limit), maximum: getrlimit(resource).maximum };
     prlimit(Pid::from_raw(server.pid() as i32), resource, limits).unwrap();
@@ -22,44 +19,40 @@ fn set_limit(server: &Server, resource: Resource, limit: u64) {
 
 #[test]
 fn without_descriptors_new_clients_wait_and_the_rest_are_served() {
-    for backend in BACKENDS {
-        let server = start(&format!("--shards 2 --io-backend {backend}"));
-        let mut client = server.client();
-        client.check("SET key value", "+OK");
-        set_limit(&server, Resource::Nofile, server.descriptors() + 5);
-        let mut late: Vec<_> = (0..30).map(|_| server.client()).collect();
-        wait_until("accepting fails", || server.log().contains("Cannot accept"));
+    let server = start("--shards 2");
+    let mut client = server.client();
+    client.check("SET key value", "+OK");
+    set_limit(&server, Resource::Nofile, server.descriptors() + 5);
+    let mut late: Vec<_> = (0..30).map(|_| server.client()).collect();
+    wait_until("accepting fails", || server.log().contains("Cannot accept"));
 
-        let before = server.cpu_time();
-        thread::sleep(Duration::from_millis(400));
-        assert!(server.cpu_time() - before < Duration::from_millis(200), "it spins");
-        assert!(client.run("SAVE").is_error());
-        assert!(client.info("used_memory_rss") > 0.0);
+    let before = server.cpu_time();
+    thread::sleep(Duration::from_millis(400));
+    assert!(server.cpu_time() - before < Duration::from_millis(200), "it spins");
+    assert!(client.run("SAVE").is_error());
+    assert!(client.info("used_memory_rss") > 0.0);
 
-        late.drain(..28);
-        late.iter_mut().for_each(|late| late.check("GET key", r#""value""#));
-        drop(late);
-        wait_until("a snapshot can be written", || client.run("SAVE") == Value::ok());
-    }
+    late.drain(..28);
+    late.iter_mut().for_each(|late| late.check("GET key", r#""value""#));
+    drop(late);
+    wait_until("a snapshot can be written", || client.run("SAVE") == Value::ok());
 }
 
 #[test]
 fn a_stopped_server_catches_up_when_it_resumes() {
-    for backend in BACKENDS {
-        let mut server = start(&format!("--shards 2 --io-backend {backend}"));
-        let (mut client, mut waiter) = (server.client(), server.client());
-        client.check("SET lasting 1", "+OK");
-        client.check("SET brief 1 PX 200", "+OK");
-        waiter.send(["BLPOP", "queue", "0.2"]);
-        server.signal(Signal::STOP);
-        thread::sleep(Duration::from_millis(400));
-        let mut newcomer = server.client();
-        newcomer.send(["MGET", "lasting", "brief"]);
-        server.signal(Signal::CONT);
-        assert_eq!(newcomer.read().items(), [Value::bulk("1"), Value::Nil]);
-        assert_eq!(waiter.read(), Value::NilArray);
-        client.check("DBSIZE", ":1");
-    }
+    let mut server = start("--shards 2");
+    let (mut client, mut waiter) = (server.client(), server.client());
+    client.check("SET lasting 1", "+OK");
+    client.check("SET brief 1 PX 200", "+OK");
+    waiter.send(["BLPOP", "queue", "0.2"]);
+    server.signal(Signal::STOP);
+    thread::sleep(Duration::from_millis(400));
+    let mut newcomer = server.client();
+    newcomer.send(["MGET", "lasting", "brief"]);
+    server.signal(Signal::CONT);
+    assert_eq!(newcomer.read().items(), [Value::bulk("1"), Value::Nil]);
+    assert_eq!(waiter.read(), Value::NilArray);
+    client.check("DBSIZE", ":1");
 }
 
 #[test]
@@ -133,31 +126,29 @@ fn ten_thousand_connections_to_a_full_cache_are_counted_and_cost_no_key() {
 fn a_storm_of_connections_leaves_nothing_behind() {
     let farewells =
         ["", "*2\r\n$3\r\nGET\r\n$9\r\nk", "BLPOP a b 0\r\n", "SUBSCRIBE a\r\n", "WATCH a\r\nMULTI\r\nSET a 1\r\n"];
-    for backend in BACKENDS {
-        let server = start(&format!("--shards 3 --io-backend {backend} --tcp-backlog 4096"));
-        let mut client = server.client();
-        wait_until("it is alone", || client.info("connected_clients") == 1.0);
-        let (descriptors, received) = (server.descriptors(), client.info("total_connections_received"));
-        thread::scope(|scope| {
-            for farewell in farewells {
-                let server = &server;
-                scope.spawn(move || {
-                    for round in 0..400 {
-                        let mut stream = TcpStream::connect(server.address()).unwrap();
-                        std::io::Write::write_all(&mut stream, farewell.as_bytes()).unwrap();
-                        // Every other one ends with a reset.
-                        SockRef::from(&stream).set_linger((round % 2 == 0).then_some(Duration::ZERO)).unwrap();
-                    }
-                });
-            }
-        });
-        // It is accepted after all of them.
-        server.client().check("PING", "+PONG");
-        wait_until("all have gone", || client.info("connected_clients") == 1.0 && server.descriptors() == descriptors);
-        assert!(client.info("total_connections_received") >= received + 1000.0);
-        assert_eq!((client.info("blocked_clients"), client.info("pubsub_channels")), (0.0, 0.0));
-        client.check("DBSIZE", ":0");
-    }
+    let server = start("--shards 3 --tcp-backlog 4096");
+    let mut client = server.client();
+    wait_until("it is alone", || client.info("connected_clients") == 1.0);
+    let (descriptors, received) = (server.descriptors(), client.info("total_connections_received"));
+    thread::scope(|scope| {
+        for farewell in farewells {
+            let server = &server;
+            scope.spawn(move || {
+                for round in 0..400 {
+                    let mut stream = TcpStream::connect(server.address()).unwrap();
+                    std::io::Write::write_all(&mut stream, farewell.as_bytes()).unwrap();
+                    // Every other one ends with a reset.
+                    SockRef::from(&stream).set_linger((round % 2 == 0).then_some(Duration::ZERO)).unwrap();
+                }
+            });
+        }
+    });
+    // It is accepted after all of them.
+    server.client().check("PING", "+PONG");
+    wait_until("all have gone", || client.info("connected_clients") == 1.0 && server.descriptors() == descriptors);
+    assert!(client.info("total_connections_received") >= received + 1000.0);
+    assert_eq!((client.info("blocked_clients"), client.info("pubsub_channels")), (0.0, 0.0));
+    client.check("DBSIZE", ":0");
 }
 
 /// Counts commands rather than time, so that a busy machine does not matter.
@@ -182,16 +173,14 @@ fn a_greedy_client_does_not_starve_the_others() {
 
 #[test]
 fn a_panic_on_one_shard_ends_the_process_with_a_report() {
-    for backend in BACKENDS {
-        let mut server = start(&format!("--shards 3 --io-backend {backend} --enable-debug-command yes"));
-        set_limit(&server, Resource::Core, 0);
-        let (mut client, mut bystander) = (server.client(), server.client());
-        bystander.check("PING", "+PONG");
-        client.check("DEBUG PANIC", "closed");
-        assert_eq!(server.wait_exit().signal(), Some(libc::SIGABRT));
-        assert_eq!(bystander.read(), Value::Closed);
-        for part in [env!("CARGO_PKG_VERSION"), "has crashed on shard-", "debug.rs:", "commands::debug::panic"] {
-            assert!(server.log().contains(part), "no {part}");
-        }
+    let mut server = start("--shards 3 --enable-debug-command yes");
+    set_limit(&server, Resource::Core, 0);
+    let (mut client, mut bystander) = (server.client(), server.client());
+    bystander.check("PING", "+PONG");
+    client.check("DEBUG PANIC", "closed");
+    assert_eq!(server.wait_exit().signal(), Some(libc::SIGABRT));
+    assert_eq!(bystander.read(), Value::Closed);
+    for part in [env!("CARGO_PKG_VERSION"), "has crashed on shard-", "debug.rs:", "commands::debug::panic"] {
+        assert!(server.log().contains(part), "no {part}");
     }
 }

@@ -29,10 +29,10 @@ fn refusal(args: &[&str]) -> String {
 }
 
 #[test]
-fn runs_on_epoll_with_one_log_line_where_io_uring_is_refused() {
+fn runs_and_saves_with_one_log_line_where_io_uring_is_refused() {
     for errno in [libc::EPERM, libc::ENOSYS, libc::ENOMEM] {
         let server = without_io_uring(errno, || start("--shards 3"));
-        server.client().check("PING", "+PONG");
+        server.client().check("SAVE", "+OK");
         assert_eq!(server.log().lines().filter(|line| line.contains("io_uring")).count(), 1, "{}", server.log());
         assert!(server.log().contains("io-backend: epoll"));
     }
@@ -101,16 +101,14 @@ fn a_web_page_cannot_send_commands() {
 #[test]
 fn sigterm_finishes_the_replies_in_flight_and_exits_0() {
     const GETS: usize = 40;
-    for backend in ["auto", "epoll"] {
-        let mut server = start(&format!("--shards 2 --io-backend {backend}"));
-        let (mut client, value) = (server.client(), vec![b'x'; 1 << 20]);
-        client.call([&b"SET"[..], b"large", &value]);
-        client.send_raw(encode(["GET", "large"]).repeat(GETS));
-        assert!(client.has_input(testkit::PATIENCE));
-        server.signal(Signal::TERM);
-        (0..GETS).for_each(|_| assert!(client.read().as_bytes() == Some(&value)));
-        assert_eq!(server.wait_exit().code(), Some(0));
-    }
+    let mut server = start("--shards 2");
+    let (mut client, value) = (server.client(), vec![b'x'; 1 << 20]);
+    client.call([&b"SET"[..], b"large", &value]);
+    client.send_raw(encode(["GET", "large"]).repeat(GETS));
+    assert!(client.has_input(testkit::PATIENCE));
+    server.signal(Signal::TERM);
+    (0..GETS).for_each(|_| assert!(client.read().as_bytes() == Some(&value)));
+    assert_eq!(server.wait_exit().code(), Some(0));
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn race(server: &Server, write: impl Fn(&mut Client, i64) + Sync, check: impl Fn
 }
 
 fn for_each_layout(test: impl Fn(&Server)) {
-    for flags in ["--shards 2", "--shards 7 --io-backend epoll"] {
+    for flags in ["--shards 2", "--shards 7"] {
         test(&start(flags));
     }
 }

@@ -53,7 +53,7 @@ fn a_script_that_keeps_to_its_keys_leaves_other_shards_free() {
 
 #[test]
 fn every_loop_says_busy_until_the_script_is_killed() {
-    for flags in ["--shards 1", "--shards 3", "--shards 3 --io-backend epoll"] {
+    for flags in ["--shards 1", "--shards 3"] {
         let server = start(&format!("{flags} --busy-reply-threshold 20"));
         let mut runner =
             hang(&server, "while true do pcall(function() while true do redis.call('dbsize') end end) end");

@@ -112,8 +112,8 @@ fn ping(link: &mut Link) -> io::Result<()> {
 
 #[test]
 fn carries_large_values_and_long_pipelines_and_says_goodbye() {
-    for (backend, version) in [("auto", &TLS13), ("epoll", &TLS13), ("epoll", &TLS12)] {
-        let fixture = Fixture::start(&format!("--io-backend {backend}"));
+    for version in [&TLS13, &TLS12] {
+        let fixture = Fixture::start("");
         let mut link = fixture.connect_with(&fixture.authority, Some(&fixture.authority), version);
         let value: Vec<u8> = (0..1_000_003_u32).map(|index| (index % 251) as u8).collect();
         exchange(&mut link, &encode([b"SET", b"big", &value[..]]), b"+OK\r\n").unwrap();

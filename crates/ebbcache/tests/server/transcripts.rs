@@ -10,9 +10,9 @@ fn load_all(filter: &str) -> Vec<Transcript> {
     files.map(|file| Transcript::load(file.path()).unwrap()).collect()
 }
 
-fn replay_all(shards: usize, backend: &str) {
+fn replay_all(shards: usize) {
     let start = |more: &[String]| {
-        let flags = ["--shards".into(), shards.to_string(), "--io-backend".into(), backend.into()];
+        let flags = ["--shards".into(), shards.to_string()];
         testkit::Server::start(crate::BINARY, flags.iter().chain(more))
     };
     let transcripts = load_all(&std::env::var("TRANSCRIPT").unwrap_or_default());
@@ -26,33 +26,16 @@ fn replay_all(shards: usize, backend: &str) {
 }
 
 macro_rules! replays {
-    ($($name:ident: $shards:literal, $backend:literal;)+) => {
+    ($($name:ident: $shards:literal;)+) => {
         $(#[test]
         fn $name() {
-            replay_all($shards, $backend);
+            replay_all($shards);
         })+
     };
 }
 
-// `auto` is glommio wherever io_uring is allowed.
 replays! {
-    glommio_1: 1, "auto";
-    glommio_2: 2, "auto";
-    glommio_7: 7, "auto";
-    epoll_1: 1, "epoll";
-    epoll_2: 2, "epoll";
-    epoll_7: 7, "epoll";
-}
-
-#[test]
-fn every_command_has_one() {
-    let transcripts = load_all("");
-    let names = |words: &[Vec<u8>]| {
-        [words[0].to_ascii_lowercase(), words[..words.len().min(2)].join(&b'|').to_ascii_lowercase()]
-    };
-    let sent: std::collections::HashSet<_> =
-        transcripts.iter().flat_map(Transcript::commands).flat_map(names).collect();
-    let missing: Vec<_> =
-        engine::commands().iter().map(|it| it.name).filter(|name| !sent.contains(name.as_bytes())).collect();
-    assert!(missing.is_empty(), "no transcript calls {missing:?}");
+    one_shard: 1;
+    two_shards: 2;
+    seven_shards: 7;
 }

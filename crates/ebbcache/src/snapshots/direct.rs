@@ -1,0 +1,112 @@
+//! Files that bypass the page cache: glommio's direct I/O through io_uring, behind `Read` and `Write`.
+//!
+//! Each has an executor of its own, which runs only within these calls. The disk works on in between.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom, Write};
+use std::path::Path;
+use std::rc::Rc;
+
+use futures_lite::future::yield_now;
+use glommio::io::{DmaBuffer, DmaFile, OpenOptions};
+use glommio::{LocalExecutor, LocalExecutorBuilder, Task};
+
+const BUFFER_LEN: usize = 256 << 10;
+/// How many buffers the disk may be working on.
+const IN_FLIGHT: usize = 4;
+/// glommio locks this much, the least that it can. Larger buffers come from the heap, whatever `ulimit -l` says.
+const LOCKED_MEMORY: usize = 64 << 10;
+const RING_DEPTH: usize = 16;
+
+/// Fails where io_uring is refused.
+pub fn executor() -> io::Result<LocalExecutor> {
+    Ok(LocalExecutorBuilder::default().io_memory(LOCKED_MEMORY).ring_depth(RING_DEPTH).make()?)
+}
+
+/// Writes an empty file from its start.
+///
+/// glommio's own stream would take a short write, which a disk that is filling up gives, for a whole one.
+pub struct DirectWriter<'f> {
+    direct: Rc<DmaFile>,
+    /// The same file. It takes the last bytes, which are not a whole block, and any that the direct way did not.
+    plain: &'f File,
+    /// The buffer being filled, and its offset in the file.
+    buffer: DmaBuffer,
+    filled: usize,
+    offset: u64,
+    /// The oldest first.
+    writes: VecDeque<Writing>,
+    executor: LocalExecutor,
+}
+
+struct Writing {
+    buffer: Rc<DmaBuffer>,
+    offset: u64,
+    is_whole: Task<bool>,
+}
+
+impl<'f> DirectWriter<'f> {
+    pub fn open(path: &Path, plain: &'f File) -> io::Result<Self> {
+        let executor = executor()?;
+        let direct = Rc::new(executor.run(OpenOptions::new().write(true).dma_open(path))?);
+        let buffer = direct.alloc_dma_buffer(BUFFER_LEN);
+        Ok(Self { direct, plain, buffer, filled: 0, offset: 0, writes: VecDeque::new(), executor })
+    }
+
+    fn write_plainly(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let mut file = self.plain;
+        file.seek(SeekFrom::Start(offset))?;
+        file.write_all(bytes)
+    }
+
+    /// Waits for the oldest write, and returns its buffer.
+    fn complete(&mut self) -> io::Result<Option<DmaBuffer>> {
+        let Some(Writing { buffer, offset, is_whole }) = self.writes.pop_front() else { return Ok(None) };
+        if !self.executor.run(is_whole) {
+            // This either mends it or names the cause.
+            self.write_plainly(buffer.as_bytes(), offset)?;
+        }
+        Ok(Rc::into_inner(buffer))
+    }
+
+    fn submit(&mut self) -> io::Result<()> {
+        let spare = if self.writes.len() >= IN_FLIGHT { self.complete()? } else { None };
+        let next = spare.unwrap_or_else(|| self.direct.alloc_dma_buffer(BUFFER_LEN));
+        let (buffer, offset) = (Rc::new(std::mem::replace(&mut self.buffer, next)), self.offset);
+        let (file, bytes) = (self.direct.clone(), buffer.clone());
+        let write = async move { file.write_rc_at(bytes, offset).await.is_ok_and(|len| len == BUFFER_LEN) };
+        self.executor.run(async {
+            self.writes.push_back(Writing { buffer, offset, is_whole: glommio::spawn_local(write) });
+            yield_now().await;
+        });
+        (self.filled, self.offset) = (0, offset + BUFFER_LEN as u64);
+        Ok(())
+    }
+}
+
+impl Write for DirectWriter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.filled == BUFFER_LEN {
+            self.submit()?;
+        }
+        let len = bytes.len().min(BUFFER_LEN - self.filled);
+        self.buffer.as_bytes_mut()[self.filled..][..len].copy_from_slice(&bytes[..len]);
+        self.filled += len;
+        Ok(len)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        while !self.writes.is_empty() {
+            self.complete()?;
+        }
+        self.write_plainly(&self.buffer.as_bytes()[..self.filled], self.offset)
+    }
+}
+
+impl Drop for DirectWriter<'_> {
+    /// The kernel must be done with the buffers, and with a file whose name the next snapshot will use.
+    fn drop(&mut self) {
+        self.writes.drain(..).for_each(|write| _ = self.executor.run(write.is_whole));
+    }
+}
