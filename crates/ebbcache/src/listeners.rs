@@ -1,11 +1,10 @@
 //! Listening sockets.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,10 +12,6 @@ use anyhow::{Context, ensure};
 use engine::Peer;
 use settings::Settings;
 use socket2::{SockAddr, Socket, TcpKeepalive, Type};
-
-/// What the kernel may hold for a client beyond the bytes in flight. Left alone it takes 4 MB for each one that does not
-/// read, which no limit of ours sees and a container pays for.
-const MAX_UNSENT: u32 = 128 << 10;
 
 pub struct Listener {
     pub socket: Socket,
@@ -35,8 +30,8 @@ pub fn open(settings: &Settings) -> anyhow::Result<Vec<Listener>> {
         listener.name += " (TLS)";
         listeners.push(listener);
     }
-    if let Some(path) = &settings.unixsocket {
-        listeners.push(open_unix(settings, path).with_context(|| format!("cannot listen on {}", path.display()))?);
+    if let Some(path) = settings.unixsocket.as_ref().map(|path| settings.dir.join(path)) {
+        listeners.push(open_unix(settings, &path).with_context(|| format!("cannot listen on {}", path.display()))?);
     }
     ensure!(!listeners.is_empty(), "there is nothing to listen on: see port, tls-port, bind and unixsocket");
     Ok(listeners)
@@ -47,7 +42,7 @@ pub fn open_tcp(settings: &Settings, port: u16) -> anyhow::Result<Vec<Listener>>
     let mut listeners = Vec::new();
     for word in settings.bind.iter().filter(|_| port != 0) {
         let (host, is_optional) = word.strip_prefix('-').map_or((word.as_str(), false), |host| (host, true));
-        match resolve(host, port).and_then(|address| listen(settings, &address.into(), address.to_string())) {
+        match resolve(host, port).and_then(|address| bind(&address.into(), address.to_string())?.listen(settings)) {
             Ok(listener) => listeners.push(listener),
             Err(error) if is_optional && error.kind() != ErrorKind::AddrInUse => {
                 log::debug!("Skipping {host}: {error}")
@@ -67,31 +62,44 @@ fn resolve(host: &str, port: u16) -> io::Result<SocketAddr> {
 }
 
 fn open_unix(settings: &Settings, path: &Path) -> io::Result<Listener> {
+    let directory;
+    let address = match (SockAddr::unix(path), path.parent().zip(path.file_name())) {
+        // An address holds about 100 bytes, which a deep `dir` alone can pass.
+        (Err(_), Some((parent, name))) => {
+            directory = File::open(parent)?;
+            SockAddr::unix(Path::new(&format!("/proc/self/fd/{}", directory.as_raw_fd())).join(name))?
+        }
+        (address, _) => address?,
+    };
     let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
     // Only what a server that has ended left behind is replaced.
-    if is_socket && UnixStream::connect(path).is_err() {
+    if is_socket && Socket::new(address.domain(), Type::STREAM, None)?.connect(&address).is_err() {
         fs::remove_file(path)?;
     }
-    let mut listener = listen(settings, &SockAddr::unix(path)?, path.display().to_string())?;
+    let mut listener = bind(&address, path.display().to_string())?;
     listener.path = Some(path.into());
+    // Nobody can connect before it listens.
     if settings.unixsocketperm != 0 {
         fs::set_permissions(path, fs::Permissions::from_mode(settings.unixsocketperm))?;
     }
-    Ok(listener)
+    listener.listen(settings)
 }
 
-fn listen(settings: &Settings, address: &SockAddr, name: String) -> io::Result<Listener> {
+fn bind(address: &SockAddr, name: String) -> io::Result<Listener> {
     let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
     socket.set_reuse_address(true)?;
     if address.is_ipv6() {
         socket.set_only_v6(true)?;
     }
     socket.bind(address)?;
-    socket.listen(settings.tcp_backlog as i32)?;
     Ok(Listener { socket, name, is_tls: false, path: None })
 }
 
 impl Listener {
+    fn listen(self, settings: &Settings) -> io::Result<Self> {
+        self.socket.listen(settings.tcp_backlog as i32).map(|()| self)
+    }
+
     pub fn accept(&self, settings: &Settings) -> io::Result<(Socket, Peer)> {
         let (socket, address) = self.socket.accept()?;
         socket.set_nonblocking(true)?;
@@ -104,7 +112,6 @@ impl Listener {
             ));
         };
         socket.set_tcp_nodelay(true)?;
-        socket.set_tcp_notsent_lowat(MAX_UNSENT)?;
         if settings.tcp_keepalive > 0 {
             // The kernel takes no more than this.
             let idle = Duration::from_secs(settings.tcp_keepalive.min(i16::MAX as u64));

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::Context;
 use log::{Level, LevelFilter, Log, Metadata, Record};
@@ -13,13 +14,23 @@ struct Logger {
     format: LogFormat,
 }
 
+static LOGGER: OnceLock<Logger> = OnceLock::new();
+
 pub fn start(settings: &Settings) -> anyhow::Result<()> {
-    if let Some(path) = &settings.logfile {
+    let file = settings.logfile.as_ref().map(|path| settings.dir.join(path));
+    if let Some(path) = &file {
         open(path).with_context(|| format!("cannot write to the logfile {}", path.display()))?;
     }
-    log::set_boxed_logger(Box::new(Logger { file: settings.logfile.clone(), format: settings.log_format }))?;
+    log::set_logger(LOGGER.get_or_init(|| Logger { file, format: settings.log_format }))?;
     set_level(settings.loglevel);
     Ok(())
+}
+
+/// Puts why the server ends in the log file. A terminal learns it from standard error.
+pub fn last_words(error: &anyhow::Error) {
+    if LOGGER.get().is_some_and(|logger| logger.file.is_some()) {
+        log::error!("{error:#}");
+    }
 }
 
 pub fn set_level(level: LogLevel) {

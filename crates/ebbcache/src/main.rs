@@ -1,14 +1,20 @@
 //! The server: shard loops, sockets, signals and container limits around the engine.
 
+mod acceptor;
 mod allocator;
-mod container;
+mod cgroup;
+mod environment;
 mod listeners;
 mod logging;
 mod metrics;
+mod pinning;
 mod process;
 mod server;
+mod signals;
 mod snapshots;
 mod socket;
+mod socket_memory;
+mod systemd;
 mod tls;
 mod tools;
 
@@ -30,14 +36,19 @@ fn run() -> anyhow::Result<()> {
     if let Some(outcome) = tools::run(std::env::args_os().skip(1)) {
         return outcome;
     }
-    match Invocation::from_args(std::env::args_os().skip(1))? {
+    match Invocation::from_args(std::env::args_os().skip(1)) {
         Invocation::Help => {
             print!("Usage: ebbcache [FILE] [--directive value ...]\n{}{}", tools::HELP, settings::help())
         }
         Invocation::Version => {
             println!("ebbcache {} (compatible with Redis {})", engine::VERSION, engine::REDIS_VERSION)
         }
-        Invocation::Serve(settings) => server::run(*settings)?,
+        Invocation::Serve(settings) => server::run(*settings).inspect_err(logging::last_words)?,
+        Invocation::Refuse(error, settings) => {
+            // The mistake matters more than a log that cannot be written.
+            let _ = logging::start(&settings);
+            return Err(anyhow::Error::from(error)).inspect_err(logging::last_words);
+        }
     }
     Ok(())
 }

@@ -3,42 +3,49 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use engine::{Host, Peer, ProcessMemory, ProcessUsage, ShardId};
-use mio::Waker;
+use mio::{Poll, Waker};
 use settings::{IoBackend, Named, Settings};
 
+use crate::environment::{self, Environment};
+use crate::socket::{Sockets, WAKER};
+use crate::socket_memory::BufferLimit;
 use crate::tls::Certificates;
-use crate::{allocator, logging, socket};
+use crate::{allocator, logging, snapshots, socket};
 
 pub struct Process {
+    #[allow(dead_code)]
+    pub environment: Environment,
+    pub sockets: Arc<Sockets>,
     /// If there is a port for TLS.
     pub certificates: Option<Certificates>,
-    backend: IoBackend,
+    pub backend: IoBackend,
     started: Instant,
     loop_wakers: Vec<Waker>,
-    main_waker: Waker,
+    pub main_waker: Arc<Waker>,
     is_shutdown_requested: AtomicBool,
     /// Kept open, so that it can be read when descriptors have run out.
     statm: File,
 }
 
 impl Process {
-    pub fn new(
-        loop_wakers: Vec<Waker>,
-        main_waker: Waker,
-        certificates: Option<Certificates>,
-        backend: IoBackend,
-    ) -> io::Result<Self> {
+    /// `main` is the main thread's, and `loops` are the shards'.
+    pub fn new(settings: &Settings, environment: Environment, main: &Poll, loops: &[Poll]) -> anyhow::Result<Self> {
+        let waker = |poll: &Poll| Waker::new(poll.registry(), WAKER);
+        let registries = loops.iter().map(|poll| poll.registry().try_clone()).collect::<io::Result<_>>()?;
         let (started, statm) = (Instant::now(), File::open("/proc/self/statm")?);
         Ok(Self {
-            certificates,
-            backend,
+            environment,
+            sockets: Arc::new(Sockets { registries, limit: BufferLimit::new(settings) }),
+            certificates: (settings.tls_port != 0).then(|| Certificates::load(settings)).transpose()?,
+            backend: snapshots::choose_backend(settings.io_backend)?,
             started,
-            loop_wakers,
-            main_waker,
+            loop_wakers: loops.iter().map(waker).collect::<io::Result<_>>()?,
+            main_waker: waker(main)?.into(),
             is_shutdown_requested: AtomicBool::new(false),
             statm,
         })
@@ -76,8 +83,7 @@ impl Host for Process {
     }
 
     fn usage(&self) -> ProcessUsage {
-        let machine = rustix::system::sysinfo();
-        ProcessUsage { system_memory: machine.totalram as usize * machine.mem_unit as usize, ..allocator::usage() }
+        ProcessUsage { system_memory: environment::machine_memory(), ..allocator::usage() }
     }
 
     fn facts(&self) -> Vec<(&'static str, String)> {
@@ -99,6 +105,7 @@ impl Host for Process {
         if let Some(certificates) = &self.certificates {
             certificates.reconfigure(settings).map_err(|error| format!("{error:#}"))?;
         }
+        self.sockets.limit.configure(settings);
         logging::set_level(settings.loglevel);
         Ok(())
     }

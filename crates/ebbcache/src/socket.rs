@@ -13,6 +13,8 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 
+use crate::socket_memory::{BufferLimit, KernelBuffer, Side};
+
 /// The token of a loop's waker, which no connection has.
 pub const WAKER: mio::Token = mio::Token(usize::MAX);
 
@@ -44,10 +46,18 @@ impl Poller for Epoll {
     }
 }
 
+/// What all connections share.
+pub struct Sockets {
+    /// Of every loop.
+    pub registries: Box<[Registry]>,
+    pub limit: BufferLimit,
+}
+
 pub struct Socket {
     socket: socket2::Socket,
-    /// Of every loop.
-    registries: Arc<[Registry]>,
+    shared: Arc<Sockets>,
+    receive_buffer: KernelBuffer,
+    send_buffer: KernelBuffer,
     /// Its loop, once it has one.
     place: Option<(ShardId, Token)>,
     /// Always asking to hear of room would wake the loop whenever a Unix socket's client reads.
@@ -56,8 +66,11 @@ pub struct Socket {
 
 impl Socket {
     /// `socket` must not block.
-    pub fn new(socket: socket2::Socket, registries: Arc<[Registry]>) -> Self {
-        Self { socket, registries, place: None, awaits_room: false }
+    pub fn new(socket: socket2::Socket, shared: Arc<Sockets>) -> Self {
+        // A Unix socket has no such option, and a small buffer that never grows.
+        let _ = socket.set_tcp_notsent_lowat(shared.limit.unsent());
+        let (receive_buffer, send_buffer) = (KernelBuffer::new(Side::Receive), KernelBuffer::new(Side::Send));
+        Self { socket, shared, receive_buffer, send_buffer, place: None, awaits_room: false }
     }
 
     fn await_room(&mut self, awaits_room: bool) -> io::Result<()> {
@@ -66,7 +79,11 @@ impl Socket {
             return Ok(());
         }
         let interest = if awaits_room { Interest::READABLE | Interest::WRITABLE } else { Interest::READABLE };
-        self.registries[home.index()].reregister(&mut SourceFd(&self.socket.as_raw_fd()), mio::Token(token.0), interest)
+        self.shared.registries[home.index()].reregister(
+            &mut SourceFd(&self.socket.as_raw_fd()),
+            mio::Token(token.0),
+            interest,
+        )
     }
 }
 
@@ -74,16 +91,19 @@ impl Stream for Socket {
     fn attach(&mut self, home: ShardId, token: Token) -> io::Result<()> {
         self.place = Some((home, token));
         let source = &mut SourceFd(&self.socket.as_raw_fd());
-        self.registries[home.index()].register(source, mio::Token(token.0), Interest::READABLE)
+        self.shared.registries[home.index()].register(source, mio::Token(token.0), Interest::READABLE)
     }
 
     fn receive(&mut self, buffer: &mut Vec<u8>) -> io::Result<Flow> {
         let room = buffer.capacity() - buffer.len();
         match rustix::net::recv(&self.socket, spare_capacity(buffer), RecvFlags::empty()) {
             Ok((0, _)) => Ok(Flow::Ended),
-            // A short read has emptied the socket, so no second one is needed to learn that.
-            Ok((len, _)) if len < room => Ok(Flow::Drained),
-            Ok(_) | Err(Errno::INTR) => Ok(Flow::More),
+            Ok((len, _)) => {
+                self.receive_buffer.note(len, &self.socket, &self.shared.limit);
+                // A short read has emptied the socket, so no second one is needed to learn that.
+                Ok(if len < room { Flow::Drained } else { Flow::More })
+            }
+            Err(Errno::INTR) => Ok(Flow::More),
             Err(Errno::AGAIN) => Ok(Flow::Drained),
             Err(error) => Err(error.into()),
         }
@@ -96,6 +116,7 @@ impl Stream for Socket {
         };
         let sent =
             outcome.or_else(|error| if matches!(error, Errno::AGAIN | Errno::INTR) { Ok(0) } else { Err(error) })?;
+        self.send_buffer.note(sent, &self.socket, &self.shared.limit);
         self.await_room(sent < pieces.iter().map(|piece| piece.len()).sum())?;
         Ok(sent)
     }

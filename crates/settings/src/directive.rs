@@ -61,7 +61,13 @@ impl Directive {
     pub fn set(self, settings: &mut Settings, value: &[u8]) -> Parsed<()> {
         let text = str::from_utf8(value).or(Err("argument must be UTF-8 text"))?;
         match self {
-            Self::Setting(setting) => (setting.set)(settings, text),
+            Self::Setting(setting) => {
+                (setting.set)(settings, text)?;
+                if self.has(Traits::DERIVED) {
+                    settings.given.insert(self.name(), self.get(settings));
+                }
+                Ok(())
+            }
             Self::Inert(inert) => (inert.normalize)(text).map(|value| _ = settings.inert.insert(inert.name, value)),
         }
     }

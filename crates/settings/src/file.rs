@@ -33,8 +33,8 @@ impl Settings {
     /// Reads a configuration held in memory. `name` stands for it in errors.
     pub fn parse(text: &[u8], name: &str) -> Result<Self, LoadError> {
         let mut loader = Loader::default();
-        loader.text(text, name)?;
-        loader.finish()
+        loader.text(text, name);
+        loader.check().map(|()| loader.settings)
     }
 }
 
@@ -71,35 +71,55 @@ pub(crate) struct Loader {
     pub settings: Settings,
     /// Where each directive was last given. Promises are checked at the end, since a later line may withdraw one.
     places: BTreeMap<&'static str, String>,
+    /// Reading goes on after it, to learn which log should hear of it.
+    pub first_error: Option<LoadError>,
+    /// What `rename-command` names, and where.
+    renamed: Vec<(String, String)>,
     depth: usize,
 }
 
 impl Loader {
-    pub fn file(&mut self, path: &Path) -> Result<(), LoadError> {
-        let text = std::fs::File::open(path).and_then(read_bounded);
-        self.text(&text.map_err(|error| LoadError::new(path.display(), error))?, &path.display().to_string())
+    pub fn source(&mut self, text: std::io::Result<Vec<u8>>, name: &str) {
+        match text {
+            Ok(text) => self.text(&text, name),
+            Err(error) => self.fail(LoadError::new(name, error)),
+        }
     }
 
-    pub fn text(&mut self, text: &[u8], name: &str) -> Result<(), LoadError> {
+    pub fn text(&mut self, text: &[u8], name: &str) {
         if text.contains(&0) {
-            return Err(LoadError::new(name, "holds NUL bytes, as UTF-16 does; save it as UTF-8"));
+            return self.fail(LoadError::new(name, "holds NUL bytes, as UTF-16 does; save it as UTF-8"));
         }
         for (line, number) in lines(text).zip(1..) {
             let place = format!("{name}:{number}");
-            let words = words_of(line).map_err(|error| LoadError::new(&place, error))?;
-            if let Some((directive, arguments)) = words.split_first() {
-                self.directive(directive, arguments, &place)?;
+            match words_of(line).as_deref() {
+                Ok([]) => {}
+                Ok([directive, arguments @ ..]) => self.directive(directive, arguments, &place),
+                Err(error) => self.fail(LoadError::new(&place, error)),
             }
         }
-        Ok(())
     }
 
-    pub fn directive(&mut self, name: &[u8], arguments: &[Vec<u8>], place: &str) -> Result<(), LoadError> {
+    pub fn fail(&mut self, error: LoadError) {
+        self.first_error.get_or_insert(error);
+    }
+
+    pub fn directive(&mut self, name: &[u8], arguments: &[Vec<u8>], place: &str) {
+        self.apply(name, arguments, place).unwrap_or_else(|error| self.fail(error));
+    }
+
+    fn apply(&mut self, name: &[u8], arguments: &[Vec<u8>], place: &str) -> Result<(), LoadError> {
         let name = String::from_utf8_lossy(name).to_lowercase();
         let fail = |cause: &str| LoadError::new(place, format!("{name}: {cause}"));
         match (name.as_str(), arguments) {
+            // A file that includes itself several times would take very long.
+            ("include", _) if self.first_error.is_some() => return Ok(()),
             ("include", [pattern]) => return self.include(&String::from_utf8_lossy(pattern), place),
             ("include", _) => return Err(fail("takes one path")),
+            ("rename-command", [command, _]) => {
+                self.renamed.push((brief(&command.to_ascii_lowercase()).to_string(), place.into()));
+                return Ok(());
+            }
             ("user", []) => return Err(fail("needs a name")),
             ("user", _) => {
                 self.settings.users.push(UserLine { place: place.into(), words: arguments.to_vec() });
@@ -145,21 +165,33 @@ impl Loader {
         self.depth += 1;
         for path in paths {
             let (name, text) = (path.display().to_string(), std::fs::File::open(&path).and_then(read_bounded));
-            self.text(&text.map_err(|error| fail(format!("{name}: {error}")))?, &name)?;
+            self.text(&text.map_err(|error| fail(format!("{name}: {error}")))?, &name);
         }
         self.depth -= 1;
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Settings, LoadError> {
+    pub fn check(&mut self) -> Result<(), LoadError> {
+        self.first_error.take().or_else(|| self.refuse_renaming()).map_or(Ok(()), Err)?;
         let blame = |name: &str, cause: &str| {
             LoadError::new(self.places.get(name).map_or("", String::as_str), format!("{name}: {cause}"))
         };
         for directive in Directive::all() {
             directive.check_promise(&self.settings).map_err(|cause| blame(directive.name(), &cause))?;
         }
-        self.settings.check_together().map_err(|(name, cause)| blame(name, cause))?;
-        Ok(self.settings)
+        self.settings.check_together().map_err(|(name, cause)| blame(name, cause))
+    }
+
+    /// The hint works as it is pasted: a `user` line begins with no rights, and a user may have only one.
+    fn refuse_renaming(&self) -> Option<LoadError> {
+        let (_, place) = self.renamed.first()?;
+        let rules = self.renamed.iter().map(|(command, _)| format!("-{command}")).collect::<Vec<_>>().join(" ");
+        let hint = if self.settings.aclfile.is_some() || !self.settings.users.is_empty() {
+            format!("end each user's rules with `{rules}`")
+        } else {
+            format!("write `user default on nopass ~* &* +@all {rules}`, under which requirepass still holds")
+        };
+        Some(LoadError::new(place, format!("rename-command: commands cannot be renamed; to deny them, {hint}")))
     }
 }
 

@@ -1,7 +1,6 @@
 //! Reads the command line as redis-server does.
 
 use std::ffi::OsString;
-use std::path::Path;
 
 use crate::file::{Loader, read_bounded};
 use crate::{LoadError, Settings};
@@ -14,31 +13,32 @@ pub enum Invocation {
     Help,
     Version,
     Serve(Box<Settings>),
+    /// A mistake, and the settings that could be read, which say where the log is.
+    Refuse(LoadError, Box<Settings>),
 }
 
 impl Invocation {
     /// `args` leaves out the program's name. Flags override the file.
-    pub fn from_args(args: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self, LoadError> {
+    pub fn from_args(args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         let mut args = args.into_iter().map(Into::into).peekable();
         let mut loader = Loader::default();
         if let Some(path) = args.next_if(|arg| !arg.as_encoded_bytes().starts_with(b"-")) {
-            loader.file(Path::new(&path))?;
+            loader.source(std::fs::File::open(&path).and_then(read_bounded), &path.to_string_lossy());
             loader.settings.config_file = std::path::absolute(path).ok();
         }
         let mut args = args.map(OsString::into_encoded_bytes).peekable();
         while let Some(arg) = args.next() {
             let flag = match &arg[..] {
-                b"-h" | b"--help" => return Ok(Self::Help),
-                b"-v" | b"--version" => return Ok(Self::Version),
+                b"-h" | b"--help" => return Self::Help,
+                b"-v" | b"--version" => return Self::Version,
                 b"-" => {
-                    let text = read_bounded(std::io::stdin()).map_err(|error| LoadError::new("stdin", error))?;
-                    loader.text(&text, "stdin")?;
+                    loader.source(read_bounded(std::io::stdin()), "stdin");
                     continue;
                 }
-                [b'-', b'-', flag @ ..] => flag,
-                _ => return Err(LoadError::new(PLACE, "expected [FILE] [--directive value ...]; see --help")),
+                [b'-', b'-', flag @ ..] => split_flag(flag),
+                _ => Err(LoadError::new(PLACE, "expected [FILE] [--directive value ...]; see --help")),
             };
-            let (name, mut values) = split_flag(flag)?;
+            let Ok((name, mut values)) = flag.map_err(|error| loader.fail(error)) else { continue };
             // The first value may look like a flag, as a password can. Only `--save` may stand alone.
             if values.is_empty() && name.eq_ignore_ascii_case(b"save") {
                 values.push(args.next_if(|next| !next.starts_with(b"--")).unwrap_or_default());
@@ -46,9 +46,12 @@ impl Invocation {
                 values.extend(args.next());
             }
             values.extend(std::iter::from_fn(|| args.next_if(|next| !next.starts_with(b"--") && next != b"-")));
-            loader.directive(name, &values, PLACE)?;
+            loader.directive(name, &values, PLACE);
         }
-        loader.finish().map(|settings| Self::Serve(Box::new(settings)))
+        match loader.check() {
+            Ok(()) => Self::Serve(Box::new(loader.settings)),
+            Err(error) => Self::Refuse(error, Box::new(loader.settings)),
+        }
     }
 }
 

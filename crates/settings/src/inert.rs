@@ -8,13 +8,13 @@ const NO_REPLICATION: &str = "there is no replication";
 
 /// Directives that are refused with any value.
 pub(crate) const REFUSED: [(&str, &str); 3] = [
-    ("rename-command", "commands cannot be renamed; deny them with an ACL rule such as `user default -flushall`"),
+    ("rename-command", "commands cannot be renamed; the error gives the `user` line that denies them"),
     ("loadmodule", "there are no modules"),
     ("sentinel", "there is no Sentinel mode"),
 ];
 
 /// Directives that promise something unless they have this value, and why the promise would not be kept.
-const PROMISES: [(&str, &str, &str); 14] = [
+const PROMISES: [(&str, &str, &str); 11] = [
     ("appendonly", "no", "there is no append-only file; `save` gives snapshots"),
     ("cluster-enabled", "no", "there is no cluster mode"),
     ("gopher-enabled", "no", "there is no Gopher server"),
@@ -23,11 +23,8 @@ const PROMISES: [(&str, &str, &str); 14] = [
     ("min-slaves-to-write", "0", NO_REPLICATION),
     ("rdma-port", "0", "there is no RDMA transport"),
     ("replicaof", "", NO_REPLICATION),
-    ("shutdown-on-sigint", "default", "a signal saves exactly when `save` is set"),
-    ("shutdown-on-sigterm", "default", "a signal saves exactly when `save` is set"),
     ("slaveof", "", NO_REPLICATION),
     ("tls-auth-clients-user", "off", "certificates do not log users in"),
-    ("tls-key-file-pass", "", "encrypted private keys cannot be read"),
     ("unixsocketgroup", "", "the socket's group cannot be chosen; set it on the directory"),
 ];
 
@@ -77,7 +74,7 @@ const TEXTS: &str = "aof-rewrite-cpulist aof_rewrite_cpulist appenddirname=appen
     syslog-facility=local0 syslog-ident=redis tls-ciphers tls-client-cert-file tls-client-key-file \
     tls-client-key-file-pass tls-dh-params-file";
 
-const SECRETS: [&str; 5] = ["masterauth", "masteruser", "primaryauth", "tls-client-key-file-pass", "tls-key-file-pass"];
+const SECRETS: [&str; 4] = ["masterauth", "masteruser", "primaryauth", "tls-client-key-file-pass"];
 
 pub(crate) struct Inert {
     pub name: &'static str,

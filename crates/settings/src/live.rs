@@ -3,6 +3,7 @@
 use crate::Settings;
 use crate::directive::Directive;
 use crate::schema::Traits;
+use crate::table::TABLE;
 
 /// Why CONFIG SET changed nothing. The texts are Redis's, without the leading `ERR`.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,6 +22,19 @@ impl Settings {
 
     pub fn get(&self, name: &[u8]) -> Option<String> {
         Directive::find(name).map(|directive| directive.get(self))
+    }
+
+    /// Whether a file, a flag or CONFIG SET has named this setting, which the server would otherwise derive.
+    pub fn is_given(&self, name: &str) -> bool {
+        self.given.contains_key(name)
+    }
+
+    /// Takes back every value that the server has derived.
+    pub fn forget_derived(&mut self) {
+        for setting in TABLE.iter().filter(|setting| setting.traits.contains(Traits::DERIVED)) {
+            let text = self.given.get(setting.name.as_str()).map_or(setting.default, String::as_str).to_owned();
+            (setting.set)(self, &text).expect("it was accepted before");
+        }
     }
 
     /// The directives that were given but mean nothing here.

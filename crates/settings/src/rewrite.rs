@@ -21,7 +21,7 @@ pub enum RewriteError {
 }
 
 impl Settings {
-    /// Makes the server's file say what these settings are. A failure leaves the file as it was.
+    /// Makes the server's file say what these settings are, but for derived values. A failure leaves it as it was.
     /// Included files are not touched, so `still_holds` must be true of each user in them.
     pub fn rewrite_file(&self, still_holds: impl Fn(&UserLine) -> bool) -> Result<(), RewriteError> {
         let path = self.config_file.as_ref().ok_or(RewriteError::NoFile)?;
@@ -29,14 +29,22 @@ impl Settings {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             read => read?,
         };
-        Ok(write_file(path, &self.rewritten(&old, &path.display().to_string(), still_holds)?)?)
+        let mut given = self.clone();
+        given.forget_derived();
+        Ok(write_file(path, &given.rewritten(&old, &path.display().to_string(), still_holds)?)?)
     }
 
     fn rewritten(&self, old: &[u8], name: &str, still_holds: impl Fn(&UserLine) -> bool) -> Result<Vec<u8>, LoadError> {
         let mut loader = Loader::default();
-        loader.text(old, name)?;
+        loader.text(old, name);
+        loader.first_error.take().map_or(Ok(()), Err)?;
+        // A default that was given must be written too, or the next start would derive another value.
+        let differs = |directive: &Directive| {
+            directive.get(self) != directive.get(&loader.settings)
+                || (self.is_given(directive.name()) && !loader.settings.is_given(directive.name()))
+        };
         let mut file: Vec<_> = lines(old).map(|line| (directive_of(line), line.to_vec())).collect();
-        for directive in Directive::all().filter(|directive| directive.get(self) != directive.get(&loader.settings)) {
+        for directive in Directive::all().filter(differs) {
             let value = directive.get(self);
             let words = match directive {
                 Directive::Setting(setting) if setting.is_list && !value.is_empty() => value.split(' ').collect(),

@@ -12,6 +12,8 @@ bitflags::bitflags! {
         const PROTECTED = 1 << 1;
         /// Its value stays out of messages, MONITOR and SLOWLOG.
         const SECRET = 1 << 2;
+        /// The server may put a value of its own in the field, so what the user gave is kept beside it.
+        const DERIVED = 1 << 3;
     }
 }
 
@@ -45,6 +47,8 @@ macro_rules! settings {
             pub users: Vec<UserLine>,
             /// The file that the server was started with, as an absolute path.
             pub config_file: Option<PathBuf>,
+            /// The values given to the settings that the server otherwise derives.
+            pub(crate) given: std::collections::BTreeMap<&'static str, String>,
             /// The values given to directives that mean nothing here.
             pub(crate) inert: std::collections::BTreeMap<&'static str, String>,
         }
@@ -55,6 +59,7 @@ macro_rules! settings {
                     $($($field: $kind.parse($default).expect("the table's defaults are valid"),)+)+
                     users: Vec::new(),
                     config_file: None,
+                    given: Default::default(),
                     inert: Default::default(),
                 }
             }

@@ -16,10 +16,14 @@ fn is_tls_version(word: &str) -> bool {
     ["TLSv1.2", "TLSv1.3"].iter().any(|version| version.eq_ignore_ascii_case(word))
 }
 
+fn is_shutdown_option(word: &str) -> bool {
+    ["default", "save", "nosave", "now", "force"].iter().any(|option| option.eq_ignore_ascii_case(word))
+}
+
 settings! {
     "Shards" {
         /// The number of shards, each a thread. 0 follows the cpuset and the CPU quota.
-        shards: usize = "0", Integer(0, 1024), [START_ONLY];
+        shards: usize = "0", Integer(0, 1024), [START_ONLY, DERIVED];
         /// How snapshots reach the disk: `glommio` by io_uring, `epoll` without it, `auto` by it if allowed.
         io_backend: IoBackend = "auto", Choice, [START_ONLY];
         /// Pin each shard to a core. `auto` pins only where the cores are the server's alone.
@@ -44,8 +48,8 @@ settings! {
     "Clients" {
         /// Seconds after which an idle client is closed. 0 means never.
         timeout: u64 = "0", Integer(0, INT_MAX);
-        /// The most clients that may be connected at once.
-        maxclients: usize = "10000", Integer(1, u32::MAX as i64);
+        /// The most clients that may be connected at once. Unset, it is lowered to fit a container's memory.
+        maxclients: usize = "10000", Integer(1, u32::MAX as i64), [DERIVED];
         /// The longest argument of a request, and the longest string.
         proto_max_bulk_len: usize = "512mb", Size(MB, 3 * GB);
         /// A client is closed when its requests that have not run yet take more than this.
@@ -84,11 +88,13 @@ settings! {
         tls_port: u16 = "0", Integer(0, 65535), [START_ONLY];
         /// The server's certificate chain, in PEM.
         tls_cert_file: Option<PathBuf> = "", Text;
-        /// The server's private key, in PEM, not encrypted.
+        /// The server's private key, in PEM.
         tls_key_file: Option<PathBuf> = "", Text;
-        /// The authorities that sign client certificates, in PEM.
+        /// The passphrase of that key, if it is encrypted.
+        tls_key_file_pass: Option<String> = "", Text, [SECRET];
+        /// The authorities that sign client certificates, and any that complete the server's chain, in PEM.
         tls_ca_cert_file: Option<PathBuf> = "", Text;
-        /// A directory of such authorities.
+        /// A directory of such authorities, under the names that `openssl rehash` gives them.
         tls_ca_cert_dir: Option<PathBuf> = "", Text;
         /// Whether a client must present a certificate.
         tls_auth_clients: TlsAuthClients = "yes", Choice;
@@ -115,7 +121,7 @@ settings! {
     }
     "Memory" {
         /// The memory limit. 0 means none, or one derived from the container's limit.
-        maxmemory: usize = "0", Size(0, UNBOUNDED);
+        maxmemory: usize = "0", Size(0, UNBOUNDED), [DERIVED];
         /// Which keys to evict at the limit.
         maxmemory_policy: Policy = "noeviction", Choice;
         /// The number of keys compared for each eviction.
@@ -168,8 +174,8 @@ settings! {
         dir: PathBuf = ".", Directory, [PROTECTED];
         /// The snapshot's file name.
         dbfilename: String = "dump.rdb", FileName, [PROTECTED];
-        /// Save after so many seconds if so many writes were made, and at shutdown. Empty means never.
-        save: Vec<SavePoint> = "", Schedule;
+        /// Save after so many seconds if so many writes were made, and at shutdown. Empty means never. Unset, it is `3600 1 300 100 60 10000` if a snapshot was loaded.
+        save: Vec<SavePoint> = "", Schedule, [DERIVED];
     }
     "Monitoring" {
         /// The port of `/metrics`, `/livez` and `/readyz`, on the addresses of `bind`. 0 turns it off.
@@ -196,5 +202,9 @@ settings! {
         pidfile: Option<PathBuf> = "", Text, [START_ONLY];
         /// The most seconds that shutdown waits for replies to be sent.
         shutdown_timeout: u64 = "10", Integer(0, INT_MAX);
+        /// Whether SIGTERM saves a snapshot. By `default` it does if there is a schedule. `now` and `force` change nothing.
+        shutdown_on_sigterm: Vec<String> = "default", Words("default, save, nosave, now or force", is_shutdown_option);
+        /// The same for SIGINT.
+        shutdown_on_sigint: Vec<String> = "default", Words("default, save, nosave, now or force", is_shutdown_option);
     }
 }

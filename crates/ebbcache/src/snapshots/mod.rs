@@ -12,7 +12,7 @@ pub use load::Load;
 pub use save::serve_saves;
 use settings::{IoBackend, Settings};
 
-fn path(settings: &Settings) -> PathBuf {
+pub fn path(settings: &Settings) -> PathBuf {
     settings.dir.join(&settings.dbfilename)
 }
 

@@ -6,19 +6,28 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use parking_lot::Mutex;
-use rustls::crypto::{CryptoProvider, ring};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, ServerSessionMemoryCache, WebPkiClientVerifier};
+use rustls::sign::SingleCertAndKey;
 use rustls::version::{TLS12, TLS13};
-use rustls::{RootCertStore, ServerConfig};
 use settings::{Settings, TlsAuthClients};
+
+use super::verifiers::ClientVerifier;
+use super::{Trust, identity};
+
+/// What a new connection is given.
+#[derive(Clone)]
+pub struct Config {
+    pub server: Arc<ServerConfig>,
+    pub verifier: Arc<dyn ClientCertVerifier>,
+}
 
 pub struct Certificates(Mutex<State>);
 
 struct State {
-    config: Arc<ServerConfig>,
+    config: Config,
     /// The values of the `tls-*` settings behind it.
     options: Vec<String>,
     /// What the last look at the files found, whether or not it was any good.
@@ -37,8 +46,7 @@ impl Certificates {
         State::load(settings).map(Mutex::new).map(Self)
     }
 
-    /// For a new connection.
-    pub fn config(&self) -> Arc<ServerConfig> {
+    pub fn config(&self) -> Config {
         self.0.lock().config.clone()
     }
 
@@ -89,6 +97,14 @@ fn options_of(settings: &Settings) -> Vec<String> {
     settings.entries().filter(|(name, _)| name.starts_with("tls-")).map(|(_, value)| value).collect()
 }
 
+/// As `1a2b3c4d.0`. OpenSSL looks at no other file, so removing that link is how an authority is withdrawn.
+fn has_hashed_name(path: &Path) -> bool {
+    let parts = path.file_name().and_then(|name| name.to_str()?.split_once('.'));
+    parts.is_some_and(|(hash, number)| {
+        hash.len() == 8 && hash.bytes().all(|digit| digit.is_ascii_hexdigit()) && number.parse::<u32>().is_ok()
+    })
+}
+
 impl Files {
     fn read(settings: &Settings) -> Result<Self> {
         let read = |path: &Path| {
@@ -98,7 +114,9 @@ impl Files {
         if let Some(directory) = &settings.tls_ca_cert_dir {
             let directory = settings.dir.join(directory);
             let entries = fs::read_dir(&directory).with_context(|| format!("cannot read {}", directory.display()))?;
-            paths.extend(entries.flatten().map(|entry| entry.path()).filter(|path| path.is_file()));
+            paths.extend(
+                entries.flatten().map(|entry| entry.path()).filter(|path| has_hashed_name(path) && path.is_file()),
+            );
             paths.sort();
         }
         Ok(Self {
@@ -109,22 +127,19 @@ impl Files {
     }
 }
 
-fn configure(settings: &Settings, files: &Files) -> Result<Arc<ServerConfig>> {
-    let chain = CertificateDer::pem_slice_iter(&files.chain).collect::<Result<Vec<_>, _>>().ok();
-    let chain = chain.filter(|chain| !chain.is_empty()).context("tls-cert-file is not a chain of PEM certificates")?;
-    // The parser's own error could quote the key.
-    let key = PrivateKeyDer::from_pem_slice(&files.key).ok().context("tls-key-file holds no unencrypted PEM key")?;
+fn configure(settings: &Settings, files: &Files) -> Result<Config> {
+    let (trust, passphrase) = (Trust::new(&files.authorities)?, settings.tls_key_file_pass.as_deref());
+    let identity = identity(("tls-cert-file", &files.chain), ("tls-key-file", &files.key), passphrase, &trust)?;
     let is_wanted = |name: &str| {
         settings.tls_protocols.is_empty() || settings.tls_protocols.iter().any(|it| it.eq_ignore_ascii_case(name))
     };
     let versions = [("TLSv1.3", &TLS13), ("TLSv1.2", &TLS12)];
     let versions: Vec<_> = versions.into_iter().filter(|(name, _)| is_wanted(name)).map(|(_, it)| it).collect();
-    let provider = Arc::new(provider(settings)?);
-    let mut config = ServerConfig::builder_with_provider(provider.clone())
+    let verifier = verifier(settings, trust)?;
+    let mut config = ServerConfig::builder_with_provider(provider(settings)?.into())
         .with_protocol_versions(&versions)?
-        .with_client_cert_verifier(verifier(settings, files, provider)?)
-        .with_single_cert(chain, key)
-        .context("tls-cert-file and tls-key-file are not a usable pair")?;
+        .with_client_cert_verifier(verifier.clone())
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
     config.ignore_client_order = settings.tls_prefer_server_ciphers;
     if settings.tls_session_caching && settings.tls_session_cache_size > 0 {
         /// The cache takes its whole table at once.
@@ -133,12 +148,11 @@ fn configure(settings: &Settings, files: &Files) -> Result<Arc<ServerConfig>> {
     } else {
         (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
     }
-    Ok(config.into())
+    Ok(Config { server: config.into(), verifier })
 }
 
 fn provider(settings: &Settings) -> Result<CryptoProvider> {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, which docs/security.md says")]
-    let mut provider = ring::default_provider();
+    let mut provider = super::provider();
     if let Some(names) = &settings.tls_ciphersuites {
         let (offered, older): (Vec<_>, Vec<_>) = provider.cipher_suites.iter().partition(|it| it.tls13().is_some());
         // OpenSSL's names have no version in them.
@@ -156,22 +170,14 @@ fn provider(settings: &Settings) -> Result<CryptoProvider> {
     Ok(provider)
 }
 
-fn verifier(settings: &Settings, files: &Files, provider: Arc<CryptoProvider>) -> Result<Arc<dyn ClientCertVerifier>> {
+fn verifier(settings: &Settings, trust: Trust) -> Result<Arc<dyn ClientCertVerifier>> {
     if settings.tls_auth_clients == TlsAuthClients::No {
         return Ok(WebPkiClientVerifier::no_client_auth());
     }
-    let mut roots = RootCertStore::empty();
-    for (path, pem) in &files.authorities {
-        for certificate in CertificateDer::pem_slice_iter(pem) {
-            let added = certificate.ok().and_then(|certificate| roots.add(certificate).ok());
-            added.with_context(|| format!("{} holds a damaged certificate", path.display()))?;
-        }
-    }
     ensure!(
-        !roots.is_empty(),
-        "client certificates need an authority in tls-ca-cert-file or tls-ca-cert-dir; or set tls-auth-clients no"
+        !trust.subjects().is_empty(),
+        "client certificates need an authority in tls-ca-cert-file, or in tls-ca-cert-dir under the name that \
+         `openssl rehash` gives it; or set tls-auth-clients no"
     );
-    let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
-    let is_optional = settings.tls_auth_clients == TlsAuthClients::Optional;
-    Ok(if is_optional { builder.allow_unauthenticated() } else { builder }.build()?)
+    Ok(Arc::new(ClientVerifier { trust, is_mandatory: settings.tls_auth_clients == TlsAuthClients::Yes }))
 }

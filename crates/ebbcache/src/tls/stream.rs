@@ -5,9 +5,10 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::sync::Arc;
 
 use engine::{Flow, ShardId, Stream, Token};
-use rustls::ServerConfig;
+use rustls::pki_types::CertificateDer;
 use rustls::server::UnbufferedServerConnection;
 use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData, EncryptError, UnbufferedStatus};
+use rustls::{HandshakeKind, ServerConfig};
 
 use crate::socket::Socket;
 
@@ -32,6 +33,7 @@ pub struct TlsStream {
     /// The bytes of replies in those. They count as taken only once the records have gone, and until then the engine
     /// offers them again. So it needs no notion of a stream that holds output back.
     in_flight: usize,
+    has_heard: bool,
     has_ended: bool,
     is_broken: bool,
 }
@@ -39,8 +41,13 @@ pub struct TlsStream {
 impl TlsStream {
     pub fn new(socket: Socket, config: Arc<ServerConfig>) -> io::Result<Self> {
         let session = UnbufferedServerConnection::new(config).map_err(io::Error::other)?;
-        let (incoming, early, outgoing) = Default::default();
-        Ok(Self { socket, session, incoming, early, outgoing, in_flight: 0, has_ended: false, is_broken: false })
+        let (incoming, early, outgoing, in_flight, has_heard, has_ended, is_broken) = Default::default();
+        Ok(Self { socket, session, incoming, early, outgoing, in_flight, has_heard, has_ended, is_broken })
+    }
+
+    /// Whether the client has sent anything.
+    pub fn has_heard(&self) -> bool {
+        self.has_heard
     }
 
     /// Takes the handshake as far as the socket allows. Returns whether it has finished.
@@ -56,6 +63,11 @@ impl TlsStream {
         Ok(self.flush()? && !self.session.is_handshaking())
     }
 
+    /// The certificates of a client that has resumed its session, which rustls does not verify again.
+    pub fn resumed_chain(&self) -> Option<&[CertificateDer<'static>]> {
+        self.session.peer_certificates().filter(|_| self.session.handshake_kind() == Some(HandshakeKind::Resumed))
+    }
+
     /// Reads about `room` bytes, and appends all whole records to `text`.
     fn read_records(&mut self, text: &mut Vec<u8>, room: usize) -> io::Result<Flow> {
         if self.has_ended || self.is_broken {
@@ -66,6 +78,7 @@ impl TlsStream {
         let flow = self.socket.receive(&mut self.incoming)?;
         let has_read = self.incoming.len() > unfinished;
         if has_read {
+            self.has_heard = true;
             self.decrypt(text).inspect_err(|_| self.is_broken = true)?;
         }
         self.incoming.shrink_to_fit();

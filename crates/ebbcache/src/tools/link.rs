@@ -5,16 +5,18 @@ use std::io::{Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use lexopt::prelude::*;
 use redis_protocol::resp2::decode::decode;
 use redis_protocol::resp2::types::OwnedFrame;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use rustls::sign::SingleCertAndKey;
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use socket2::SockRef;
+
+use crate::tls::{self, Trust};
 
 /// Far more than INFO gives with the most shards.
 const MAX_REPLY: usize = 16 << 20;
@@ -25,7 +27,8 @@ pub struct Target {
     port: u16,
     socket: Option<PathBuf>,
     user: Option<String>,
-    password: Option<String>,
+    /// Tried in turn, since the server may not have seen the newest yet.
+    passwords: Vec<Vec<u8>>,
     timeout: Duration,
     authorities: Option<PathBuf>,
     certificate: Option<PathBuf>,
@@ -33,31 +36,36 @@ pub struct Target {
     server_name: Option<String>,
 }
 
-fn read_password(path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(text.trim_end_matches(['\r', '\n']).into())
+/// The lines of a password's text, as `requirepass-file` reads them, then the whole, as `requirepass` does.
+fn passwords_in(text: &[u8]) -> Vec<Vec<u8>> {
+    let mut passwords: Vec<_> =
+        settings::lines(text).chain([text]).filter(|it| !it.is_empty()).map(Vec::from).collect();
+    passwords.dedup();
+    passwords
 }
 
-fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
-        .with_context(|| format!("cannot read {}", path.display()))
+fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 impl Target {
     pub fn from_args(args: Vec<OsString>) -> Result<Self> {
         let variables = ["EBBCACHE_PASSWORD", "REDISCLI_AUTH"].into_iter();
-        let password = variables.filter_map(|name| std::env::var(name).ok()).find(|password| !password.is_empty());
+        let password = variables.filter_map(std::env::var_os).find(|password| !password.is_empty());
+        let passwords = passwords_in(password.unwrap_or_default().as_encoded_bytes());
         let (host, timeout) = ("127.0.0.1".into(), Duration::from_secs(3));
         let (mut target, mut args) =
-            (Self { host, port: 6379, password, timeout, ..Self::default() }, lexopt::Parser::from_args(args));
+            (Self { host, port: 6379, passwords, timeout, ..Self::default() }, lexopt::Parser::from_args(args));
+        let mut wants_tls = false;
         while let Some(arg) = args.next()? {
             match arg {
-                Long("host") => target.host = args.value()?.string()?,
-                Long("port") => target.port = args.value()?.parse()?,
-                Long("socket") => target.socket = Some(args.value()?.into()),
+                Short('h') | Long("host") => target.host = args.value()?.string()?,
+                Short('p') | Long("port") => target.port = args.value()?.parse()?,
+                Short('s') | Long("socket") => target.socket = Some(args.value()?.into()),
                 Long("user") => target.user = Some(args.value()?.string()?),
-                Long("password-file") => target.password = Some(read_password(args.value()?.as_ref())?),
+                Short('a') | Long("pass") => target.passwords = passwords_in(args.value()?.as_encoded_bytes()),
+                Long("password-file") => target.passwords = passwords_in(&read(args.value()?.as_ref())?),
+                Long("tls") => wants_tls = true,
                 Long("timeout") => target.timeout = Duration::try_from_secs_f64(args.value()?.parse()?)?,
                 Long("cacert") => target.authorities = Some(args.value()?.into()),
                 Long("cert") => target.certificate = Some(args.value()?.into()),
@@ -69,11 +77,11 @@ impl Target {
         ensure!(!target.timeout.is_zero(), "--timeout must be more than 0");
         ensure!(target.certificate.is_some() == target.key.is_some(), "--cert and --key go together");
         ensure!(
-            target.authorities.is_some() || (target.key.is_none() && target.server_name.is_none()),
+            target.authorities.is_some() || !(wants_tls || target.key.is_some() || target.server_name.is_some()),
             "TLS needs --cacert"
         );
         ensure!(target.authorities.is_none() || target.socket.is_none(), "a Unix socket has no TLS");
-        ensure!(target.user.is_none() || target.password.is_some(), "--user needs a password");
+        ensure!(target.user.is_none() || !target.passwords.is_empty(), "--user needs a password");
         Ok(target)
     }
 
@@ -103,16 +111,14 @@ impl Target {
     }
 
     fn tls(&self, authorities: &Path) -> Result<ClientConnection> {
-        let mut roots = RootCertStore::empty();
-        read_certificates(authorities)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
-        #[allow(deprecated, reason = "the server uses the same")]
-        let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-        let builder = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots);
+        let trust = Arc::new(Trust::new(&[(authorities.into(), read(authorities)?)])?);
+        let builder =
+            ClientConfig::builder_with_provider(tls::provider().into()).with_safe_default_protocol_versions()?;
+        let builder = builder.dangerous().with_custom_certificate_verifier(trust.clone());
         let config = match self.certificate.as_ref().zip(self.key.as_ref()) {
-            Some((certificate, key)) => {
-                let key =
-                    PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot read {}", key.display()))?;
-                builder.with_client_auth_cert(read_certificates(certificate)?, key)?
+            Some((chain, key)) => {
+                let identity = tls::identity(("--cert", &read(chain)?), ("--key", &read(key)?), None, &trust)?;
+                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
             }
             None => builder.with_no_client_auth(),
         };
@@ -129,16 +135,20 @@ pub struct Link(Box<dyn Duplex>);
 impl Link {
     pub fn open(target: &Target) -> Result<Self> {
         let mut link = Self(target.connect().with_context(|| format!("cannot connect to {}", target.name()))?);
-        if let Some(password) = &target.password {
+        let mut refusals = Vec::new();
+        let is_admitted = target.passwords.iter().any(|password| {
             // twemproxy knows only the form without a user.
-            let words: Vec<_> = ["AUTH"].into_iter().chain(target.user.as_deref()).chain([password.as_str()]).collect();
-            link.call(&words)?;
+            let words = ["AUTH"].into_iter().chain(target.user.as_deref()).map(str::as_bytes).chain([&password[..]]);
+            link.call(&words.collect::<Vec<_>>()).map_err(|error| refusals.push(error)).is_ok()
+        });
+        if !is_admitted && !refusals.is_empty() {
+            return Err(refusals.remove(0));
         }
         Ok(link)
     }
 
     /// An error reply is an error.
-    pub fn call(&mut self, words: &[&str]) -> Result<OwnedFrame> {
+    pub fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Result<OwnedFrame> {
         let (mut request, mut input, mut piece) = (resp::Reply::default(), Vec::new(), [0; 16 << 10]);
         request.bulks(words);
         self.0.write_all(request.make_contiguous())?;

@@ -8,17 +8,20 @@ use std::ffi::OsString;
 
 use link::{Link, Target};
 
+use crate::pinning;
+
 pub const HELP: &str = "
 Tools:
   ebbcache ping [OPTIONS]   Exits with 0 if the server answers PING, or else with 1
   ebbcache top [OPTIONS]    Shows a running server's shards, live; q quits
 
 Their options:
-  --host <name>             [default: 127.0.0.1]
-  --port <number>           [default: 6379]
-  --socket <path>           A Unix socket, instead of host and port
+  -h, --host <name>         [default: 127.0.0.1]
+  -p, --port <number>       [default: 6379]
+  -s, --socket <path>       A Unix socket, instead of host and port
   --user <name>             [default: default]
-  --password-file <path>    Otherwise the password is in EBBCACHE_PASSWORD or REDISCLI_AUTH
+  -a, --pass <password>     Other users of the machine can see this
+  --password-file <path>    Without either, the password is in EBBCACHE_PASSWORD or REDISCLI_AUTH
   --timeout <seconds>       For connecting and for each reply [default: 3]
   --cacert <path>           Use TLS, and trust these authorities
   --cert <path>, --key <path>   The client's certificate and key
@@ -30,6 +33,7 @@ pub fn run(mut args: impl Iterator<Item = OsString>) -> Option<anyhow::Result<()
     let tool = match args.next()?.to_str()? {
         "ping" => ping,
         "top" => top::run,
+        pinning::TRIAL => pinning::trial(),
         _ => return None,
     };
     let args: Vec<_> = args.collect();

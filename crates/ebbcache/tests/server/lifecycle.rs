@@ -3,22 +3,14 @@
 use std::net::{Ipv6Addr, TcpListener};
 use std::process::Command;
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use seccompiler::SeccompAction;
 use testkit::{Client, Server, Signal, encode, wait_until};
 
-use crate::{BINARY, start};
+use crate::{BINARY, confined, start};
 
-/// Runs `spawn` on a thread whose children get `errno` from io_uring, as under a container's seccomp profile.
+/// As under a container's seccomp profile.
 fn without_io_uring<T: Send>(errno: i32, spawn: impl FnOnce() -> T + Send) -> T {
-    let rules = [(libc::SYS_io_uring_setup, Vec::new())].into();
-    let architecture = std::env::consts::ARCH.try_into().unwrap();
-    let filter = SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(errno as u32), architecture);
-    let program = BpfProgram::try_from(filter.unwrap()).unwrap();
-    let confined = || {
-        seccompiler::apply_filter(&program).unwrap();
-        spawn()
-    };
-    std::thread::scope(|scope| scope.spawn(confined).join().unwrap())
+    confined(&[libc::SYS_io_uring_setup], SeccompAction::Errno(errno as u32), spawn)
 }
 
 /// What a start that must fail says.

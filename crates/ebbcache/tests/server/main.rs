@@ -12,11 +12,14 @@ mod memory;
 mod monitoring;
 mod ordering;
 mod scripts;
+mod service;
 mod snapshots;
+mod socket_memory;
 mod tls;
 mod tracking;
 mod transcripts;
 
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use testkit::Server;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_ebbcache");
@@ -24,6 +27,18 @@ const BINARY: &str = env!("CARGO_BIN_EXE_ebbcache");
 /// Starts ebbcache with flags written as on a command line.
 fn start(flags: &str) -> Server {
     Server::start(BINARY, flags.split_whitespace())
+}
+
+/// Runs `spawn` on a thread whose children meet `action` when they make one of these system calls.
+fn confined<T: Send>(calls: &[i64], action: SeccompAction, spawn: impl FnOnce() -> T + Send) -> T {
+    let rules = calls.iter().map(|&call| (call, Vec::new())).collect();
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, action, std::env::consts::ARCH.try_into().unwrap());
+    let program = BpfProgram::try_from(filter.unwrap()).unwrap();
+    let confined = || {
+        seccompiler::apply_filter(&program).unwrap();
+        spawn()
+    };
+    std::thread::scope(|scope| scope.spawn(confined).join().unwrap())
 }
 
 fn words(line: impl AsRef<str>) -> Vec<String> {

@@ -141,6 +141,8 @@ fn ping_says_whether_the_server_serves() {
     };
     let port = format!("--port {}", server.port());
     assert_eq!(["secret", "wrong", ""].map(|password| ping(&port, password)), [Some(0), Some(1), Some(1)]);
+    assert_eq!(["secret\n", "secret\r\n", "next\nsecret\n"].map(|password| ping(&port, password)), [Some(0); 3]);
+    assert_eq!(ping(&format!("-h localhost -p {} -a secret", server.port()), "wrong"), Some(0));
     assert_eq!(ping("--socket ping.sock --password-file password", ""), Some(0));
     assert_eq!(ping(&format!("--port {}", closed.number()), "secret"), Some(1));
 }

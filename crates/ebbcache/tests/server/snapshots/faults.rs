@@ -12,7 +12,7 @@ fn temporary_path(server: &Server) -> PathBuf {
 fn start_with_small_disk(flags: &str) -> Server {
     let mut server = Server::spawn(|port, _| {
         let mut command = Command::new("sh");
-        command.args(["-c", r#"trap "" XFSZ; ulimit -f 200; exec "$@""#, "sh", BINARY]);
+        command.args(["-c", r#"ulimit -f 200; exec "$@""#, "sh", BINARY]);
         command.args(words(format!("--bind 127.0.0.1 --port {port} {flags}")));
         command
     });

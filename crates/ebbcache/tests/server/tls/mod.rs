@@ -1,11 +1,13 @@
 //! TLS on both backends, with certificates made here.
 
+mod trust;
+
 use std::fs;
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::pki_types::PrivateKeyDer;
@@ -20,7 +22,12 @@ struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
     fn new(name: &str) -> Self {
+        Self::lasting(name, Duration::from_secs(3600))
+    }
+
+    fn lasting(name: &str, time: Duration) -> Self {
         let mut params = CertificateParams::default();
+        params.not_after = (SystemTime::now() + time).into();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.distinguished_name.push(DnType::CommonName, name);
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
@@ -75,19 +82,11 @@ impl Fixture {
         signer: Option<&Authority>,
         version: &'static SupportedProtocolVersion,
     ) -> Link {
-        let mut roots = RootCertStore::empty();
-        roots.add(trusted.0.der().clone()).unwrap();
-        #[allow(deprecated, reason = "the server uses the same")]
-        let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-        let builder = builder.with_protocol_versions(&[version]).unwrap().with_root_certificates(roots);
-        let config = match signer.map(Authority::issue) {
-            Some((certificate, key)) => {
-                let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
-                builder.with_client_auth_cert(vec![certificate.der().clone()], key).unwrap()
-            }
-            None => builder.with_no_client_auth(),
-        };
-        StreamOwned::new(ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap(), self.dial())
+        self.connect_as(&client_config(trusted, signer, version))
+    }
+
+    fn connect_as(&self, config: &Arc<ClientConfig>) -> Link {
+        StreamOwned::new(ClientConnection::new(config.clone(), "localhost".try_into().unwrap()).unwrap(), self.dial())
     }
 
     fn dial(&self) -> TcpStream {
@@ -96,6 +95,26 @@ impl Fixture {
         socket.set_nodelay(true).unwrap();
         socket
     }
+}
+
+fn client_config(
+    trusted: &Authority,
+    signer: Option<&Authority>,
+    version: &'static SupportedProtocolVersion,
+) -> Arc<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    roots.add(trusted.0.der().clone()).unwrap();
+    #[allow(deprecated, reason = "the server uses the same")]
+    let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let builder = builder.with_protocol_versions(&[version]).unwrap().with_root_certificates(roots);
+    let config = match signer.map(Authority::issue) {
+        Some((certificate, key)) => {
+            let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+            builder.with_client_auth_cert(vec![certificate.der().clone()], key).unwrap()
+        }
+        None => builder.with_no_client_auth(),
+    };
+    config.into()
 }
 
 fn exchange(link: &mut Link, request: &[u8], expected: &[u8]) -> io::Result<()> {
@@ -252,4 +271,20 @@ fn a_refusal_arrives_encrypted() {
         first.write_all(b"PING\r\n").is_ok() && first.read(&mut [0; 64]).is_ok_and(|len| len == 7)
     });
     exchange(&mut fixture.connect(), b"", b"-ERR max number of clients reached\r\n").unwrap();
+}
+
+#[test]
+fn handshakes_are_shared_among_threads_of_their_own() {
+    let fixture = Fixture::start("");
+    let nanoseconds = || {
+        let threads =
+            fs::read_dir(format!("/proc/{}/task", fixture.server.pid())).unwrap().map(|it| it.unwrap().path());
+        let shakers = threads.filter(|thread| fs::read_to_string(thread.join("comm")).unwrap().starts_with("tls-"));
+        let times = shakers.map(|thread| fs::read_to_string(thread.join("schedstat")).unwrap());
+        times.map(|text| text.split(' ').next().unwrap().parse().unwrap()).collect::<Vec<u64>>()
+    };
+    let mut links: Vec<_> = (0..40).map(|_| fixture.connect()).collect();
+    links.iter_mut().for_each(|link| ping(link).unwrap());
+    let [first, second] = nanoseconds()[..] else { panic!("two shards have two threads") };
+    assert!(first.max(second) < 10 * first.min(second), "{first} and {second}");
 }
