@@ -1,6 +1,6 @@
 # From the top of the repository: docker build -f deploy/Dockerfile -t ebbcache:0.1.0 .
 
-# It needs Rust and a C++ compiler.
+# It needs Rust and a C compiler.
 ARG BUILD_IMAGE=rust:1-bookworm
 # For an image with a shell, name the distribution of BUILD_IMAGE, such as debian:bookworm-slim.
 ARG RUNTIME_IMAGE=scratch

@@ -16,8 +16,6 @@ use crate::snapshots::{self, Load};
 use crate::socket::Epoll;
 use crate::{allocator, listeners, logging, metrics, pinning, systemd};
 
-/// Scripts recurse on it, and their compiler too, each up to its limit of nesting.
-const SHARD_STACK: usize = 8 << 20;
 
 pub fn run(mut settings: Settings) -> anyhow::Result<()> {
     allocator::tune();
@@ -110,7 +108,7 @@ fn start_loops<'s>(
         };
         thread::Builder::new()
             .name(format!("shard-{}", home.0))
-            .stack_size(SHARD_STACK)
+            .stack_size(script::STACK_BYTES)
             .spawn_scoped(scope, run)
             .context("cannot start a shard")?;
     }

@@ -1,4 +1,4 @@
-//! The server's compiled scripts.
+//! The server's scripts.
 
 use std::fmt;
 use std::io::Write;
@@ -9,13 +9,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use ahash::AHashMap;
 use parking_lot::RwLock;
 
-use crate::source::{self, Argument, Bytecode, Error, Flags};
+use crate::Error;
+use crate::libraries::JsonSettings;
+use crate::source::{self, Argument, Flags};
 
 /// Scripts that only EVAL has seen are forgotten past either limit, the least recently used first.
 const MAX_EVALUATED_SCRIPTS: usize = 500;
 const MAX_EVALUATED_BYTES: usize = 32 << 20;
-/// SCRIPT LOAD promises to keep its scripts, so past this it refuses.
-const MAX_TOTAL_BYTES: usize = 256 << 20;
 
 /// Scripts and caches have ids that are unique in the process, and never 0. One thread may serve several caches.
 fn new_id() -> u64 {
@@ -59,15 +59,26 @@ pub struct Script {
     /// Whether the script is known to reach no key but those in KEYS.
     pub is_confined: bool,
     pub(crate) id: u64,
-    pub(crate) bytecode: Bytecode,
+    /// The source less its shebang.
+    body: Box<[u8]>,
     last_used: AtomicU64,
     /// The id of the cache that holds it, or 0.
     cache: AtomicU64,
 }
 
 impl Script {
-    pub(crate) fn size(&self) -> usize {
-        size_of::<(Self, Digest, Arc<Self>)>() + self.bytecode.as_bytes().len()
+    /// What it adds to a cache.
+    pub fn size(&self) -> usize {
+        // A hash table may be more than half empty.
+        size_of::<Self>() + 2 * size_of::<(Digest, Arc<Self>)>() + self.body.len()
+    }
+
+    pub(crate) fn body(&self) -> &[u8] {
+        &self.body
+    }
+
+    pub(crate) fn is_cached(&self) -> bool {
+        self.cache.load(Relaxed) != 0
     }
 }
 
@@ -90,8 +101,9 @@ pub struct Cache {
     id: u64,
     is_confined: fn(&[Argument]) -> bool,
     contents: RwLock<Contents>,
-    /// Counts compilations. It is the clock of recency, so that running a script seldom writes to shared memory.
-    compiled: AtomicU64,
+    /// Counts insertions. It is the clock of recency, so that running a script seldom writes to shared memory.
+    inserted: AtomicU64,
+    pub(crate) json: JsonSettings,
 }
 
 #[derive(Default)]
@@ -105,7 +117,8 @@ struct Contents {
 impl Cache {
     /// `is_confined` says whether a command with these arguments reaches no key but those marked as declared.
     pub fn new(is_confined: fn(&[Argument]) -> bool) -> Self {
-        Self { id: new_id(), is_confined, contents: RwLock::default(), compiled: AtomicU64::new(0) }
+        let (contents, inserted, json) = Default::default();
+        Self { id: new_id(), is_confined, contents, inserted, json }
     }
 
     pub fn get(&self, digest: &Digest) -> Option<Arc<Script>> {
@@ -115,27 +128,43 @@ impl Cache {
     /// Notes a use of a script that the caller kept, without a lock. Says whether it is still in the cache.
     #[inline]
     pub fn touch(&self, script: &Script) -> bool {
-        let now = self.compiled.load(Relaxed);
+        let now = self.inserted.load(Relaxed);
         if script.last_used.load(Relaxed) != now {
             script.last_used.store(now, Relaxed);
         }
         script.cache.load(Relaxed) == self.id
     }
 
-    pub fn add(&self, source: &[u8], retention: Retention) -> Result<Arc<Script>, Error> {
+    /// The cache's script with this source, or else a new one, which may yet fail to compile.
+    pub fn prepare(&self, source: &[u8]) -> Result<Arc<Script>, Error> {
         let digest = Digest::of(source);
-        let script = match self.get(&digest) {
-            Some(script) => script,
-            None => Arc::new(self.compile(source, digest)?),
-        };
-        self.touch(&script);
-        self.contents.write().insert(script, retention, self.id)
+        if let Some(script) = self.get(&digest) {
+            return Ok(script);
+        }
+        let (flags, body) = source::split_shebang(source)?;
+        Ok(Arc::new(Script {
+            digest,
+            flags,
+            is_confined: source::is_confined(body, self.is_confined),
+            id: new_id(),
+            body: body.into(),
+            last_used: AtomicU64::new(0),
+            cache: AtomicU64::new(0),
+        }))
+    }
+
+    /// Adds a script that has [compiled](crate::Interpreter::load), or keeps longer one that is there.
+    pub fn insert(&self, script: &Arc<Script>, retention: Retention) {
+        self.inserted.fetch_add(1, Relaxed);
+        self.touch(script);
+        self.contents.write().insert(script, retention, self.id);
     }
 
     pub fn flush(&self) {
         let mut contents = self.contents.write();
         contents.scripts.values().for_each(|script| script.cache.store(0, Relaxed));
         *contents = Contents { evicted: contents.evicted, ..Contents::default() };
+        self.json.reset();
     }
 
     pub fn statistics(&self) -> Statistics {
@@ -146,41 +175,23 @@ impl Cache {
     pub fn reset_statistics(&self) {
         self.contents.write().evicted = 0;
     }
-
-    fn compile(&self, source: &[u8], digest: Digest) -> Result<Script, Error> {
-        let (flags, body) = source::split_shebang(source)?;
-        let bytecode = source::compile(body)?;
-        self.compiled.fetch_add(1, Relaxed);
-        Ok(Script {
-            digest,
-            flags,
-            is_confined: source::is_confined(body, self.is_confined),
-            id: new_id(),
-            bytecode,
-            last_used: AtomicU64::new(0),
-            cache: AtomicU64::new(0),
-        })
-    }
 }
 
 impl Contents {
-    fn insert(&mut self, script: Arc<Script>, retention: Retention, cache: u64) -> Result<Arc<Script>, Error> {
+    fn insert(&mut self, script: &Arc<Script>, retention: Retention, cache: u64) {
         if let Some(known) = self.scripts.get(&script.digest) {
             if retention == Retention::Loaded {
                 self.evictable.retain(|other| other.id != known.id);
             }
-            return Ok(known.clone());
+            return;
         }
         if retention == Retention::Evaluated {
-            self.make_room_for(&script);
+            self.make_room_for(script);
             self.evictable.push(script.clone());
-        } else if self.bytes + script.size() > MAX_TOTAL_BYTES {
-            return Err(Error::CacheFull);
         }
         self.bytes += script.size();
         script.cache.store(cache, Relaxed);
         self.scripts.insert(script.digest, script.clone());
-        Ok(script)
     }
 
     fn make_room_for(&mut self, script: &Script) {

@@ -1,22 +1,31 @@
 //! The sandbox for Redis's Lua scripts. It knows nothing of the server: commands go to a [`Host`].
 //!
-//! One [`Cache`] holds the compiled scripts for all threads, and each thread runs them in its own [`Interpreter`].
+//! One [`Cache`] holds the scripts for all threads, and each thread compiles and runs them in its own [`Interpreter`].
 
 mod cache;
 mod context;
 mod convert;
+mod error;
 mod interpreter;
 mod libraries;
+mod limits;
 mod recent;
+mod sandbox;
 mod source;
 mod vm;
 
 use resp::Reply;
 
 pub use cache::{Cache, Digest, Retention, Script, Statistics};
-pub use interpreter::{Interpreter, Invocation};
+pub use error::Error;
+pub use interpreter::Interpreter;
+pub use limits::FREE_BYTES;
 pub use recent::{Handle, Recent};
-pub use source::{Argument, Error, Flags};
+pub use sandbox::{Invocation, Loading, Outcome};
+pub use source::{Argument, Flags};
+
+/// The stack that a thread needs for the deepest patterns, calls and replies that scripts may have.
+pub const STACK_BYTES: usize = 16 << 20;
 
 /// What a running script needs from the server.
 pub trait Host {
@@ -33,6 +42,11 @@ pub trait Host {
 
     /// Asked every so often while a script runs long. Once it says yes, the script cannot go on.
     fn must_stop(&mut self) -> bool;
+
+    /// Asked before the run takes more memory than it has been granted, which at first is [`FREE_BYTES`]. `bytes` is
+    /// its new total. After a refusal it may ask for less, collects its garbage, and fails only if that does not
+    /// help. All that was granted has been given back when the run ends.
+    fn reserve(&mut self, bytes: usize) -> bool;
 }
 
 /// A command's name and arguments, as the request parser would give them. There is at least one span.

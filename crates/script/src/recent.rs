@@ -6,11 +6,10 @@ use std::sync::Arc;
 
 use ahash::AHashMap;
 
-use crate::{Cache, Digest, Error, Retention, Script};
+use crate::{Cache, Digest, Error, Script};
 
-/// Past either of these, a map starts again.
-const MAX_SCRIPTS: usize = 1024;
-const MAX_BYTES: usize = 4 << 20;
+/// Past this, a map starts again. Its scripts are the cache's own, unless they have left it since.
+const MAX_BYTES: usize = 2 << 20;
 
 /// A script, behind a reference count that is this thread's own.
 #[derive(Clone)]
@@ -18,9 +17,9 @@ const MAX_BYTES: usize = 4 << 20;
 pub struct Handle(Rc<Arc<Script>>);
 
 impl Deref for Handle {
-    type Target = Script;
+    type Target = Arc<Script>;
 
-    fn deref(&self) -> &Script {
+    fn deref(&self) -> &Arc<Script> {
         &self.0
     }
 }
@@ -33,12 +32,18 @@ pub struct Recent {
 
 impl Recent {
     pub fn with_digest(&mut self, cache: &Cache, text: &[u8]) -> Option<Handle> {
-        self.by_digest.get(cache, text, || Digest::from_text(text).and_then(|digest| cache.get(&digest)).ok_or(())).ok()
+        let known = self.by_digest.scripts.get(text).filter(|script| cache.touch(script)).cloned();
+        known.or_else(|| Some(self.by_digest.remember(text, cache.get(&Digest::from_text(text)?)?)))
     }
 
-    /// Compiles the script and caches it, if it is new.
+    /// A script that is new is neither compiled nor cached by this.
     pub fn with_source(&mut self, cache: &Cache, source: &[u8]) -> Result<Handle, Error> {
-        self.by_source.get(cache, source, || cache.add(source, Retention::Evaluated))
+        // One that has left the cache may have come back since, as another copy.
+        let is_usable = |script: &&Handle| cache.touch(script) || cache.get(&script.digest).is_none();
+        match self.by_source.scripts.get(source).filter(is_usable) {
+            Some(script) => Ok(script.clone()),
+            None => Ok(self.by_source.remember(source, cache.prepare(source)?)),
+        }
     }
 }
 
@@ -49,23 +54,15 @@ struct ByName {
 }
 
 impl ByName {
-    #[inline]
-    fn get<E>(
-        &mut self,
-        cache: &Cache,
-        name: &[u8],
-        find: impl FnOnce() -> Result<Arc<Script>, E>,
-    ) -> Result<Handle, E> {
-        if let Some(script) = self.scripts.get(name).filter(|script| cache.touch(script)) {
-            return Ok(script.clone());
+    fn remember(&mut self, name: &[u8], script: Arc<Script>) -> Handle {
+        let (bytes, script) = (name.len() + script.size(), Handle(Rc::new(script)));
+        if bytes <= MAX_BYTES {
+            if self.bytes + bytes > MAX_BYTES {
+                *self = Self::default();
+            }
+            self.bytes += bytes;
+            self.scripts.insert(name.into(), script.clone());
         }
-        let script = Handle(Rc::new(find()?));
-        cache.touch(&script);
-        if self.scripts.len() >= MAX_SCRIPTS || self.bytes >= MAX_BYTES {
-            *self = Self::default();
-        }
-        self.bytes += name.len() + script.size();
-        self.scripts.insert(name.into(), script.clone());
-        Ok(script)
+        script
     }
 }

@@ -62,7 +62,7 @@ settings! {
         tracking_table_max_keys: usize = "1000000", Integer(0, UNBOUNDED);
         /// Milliseconds that a script may run before other clients get BUSY. 0 means never.
         busy_reply_threshold: u64 = "5000", Integer(0, UNBOUNDED), "lua-time-limit";
-        /// The memory that one script may use. 0 means an eighth of `maxmemory`, from 16mb to 1gb, or 1gb without one.
+        /// The most memory that one script may use. 0 means whatever is free.
         script_memory_limit: usize = "0", Size(0, GB);
     }
     "Access" {

@@ -1,6 +1,6 @@
 //! EVAL and SCRIPT, and as much of FUNCTION as a server without functions has.
 
-use script::Digest;
+use script::{Digest, Retention};
 
 use super::prelude::*;
 use crate::call::Call;
@@ -23,11 +23,11 @@ declare! { Scripting:
     /// Commands for the script cache.
     "script" -2 [] [] => Data(container);
     /// Compiles a script, keeps it and returns its SHA-1.
-    "script|load" 3 [NOSCRIPT] [] => Data(load);
+    "script|load" 3 [NOSCRIPT] [] => Session(load);
     /// Tells which scripts are cached.
     "script|exists" -3 [NOSCRIPT] [] => Data(exists);
     /// Empties the script cache.
-    "script|flush" -2 [NOSCRIPT] [] => Data(flush);
+    "script|flush" -2 [NOSCRIPT] [] => Session(flush);
     /// Stops a script that runs long, unless it has written.
     "script|kill" 2 [NOSCRIPT ALLOW_BUSY] [] => Data(kill);
     /// Lists the subcommands.
@@ -64,6 +64,9 @@ fn evaluate(cx: &mut Context, session: &mut Session, mut args: Args, naming: Nam
         return Err(Error::Message("Number of keys can't be greater than number of args"));
     }
     let script = cx.server.scripts.find(naming, name)?;
+    if !cx.server.scripts.cache.touch(&script) {
+        scripts::admit(cx, session, &script, Retention::Evaluated)?;
+    }
     scripts::run(cx, session, &script, args, key_count)
 }
 
@@ -88,8 +91,9 @@ fn declares_no_writes(server: &Server, call: Call, naming: Naming) -> bool {
     script.is_ok_and(|script| script.flags.as_ref().is_some_and(|flags| flags.no_writes))
 }
 
-fn load(cx: &mut Context, mut args: Args) -> Result<()> {
-    let script = cx.server.scripts.load(args.bytes()?)?;
+fn load(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<()> {
+    let script = cx.server.scripts.find(Naming::Source, args.bytes()?)?;
+    scripts::admit(cx, session, &script, Retention::Loaded)?;
     cx.reply.bulk(script.digest.as_bytes());
     Ok(())
 }
@@ -105,11 +109,11 @@ fn is_flush_mode(mut args: Args) -> bool {
     args.is_empty() || ((args.accept("SYNC") || args.accept("ASYNC")) && args.is_empty())
 }
 
-fn flush(cx: &mut Context, args: Args) -> Result<()> {
+fn flush(cx: &mut Context, session: &mut Session, args: Args) -> Result<()> {
     if !is_flush_mode(args) {
         return Err(Error::Message("SCRIPT FLUSH only support SYNC|ASYNC option"));
     }
-    cx.server.scripts.cache.flush();
+    cx.server.scripts.flush(session.client.home.id);
     cx.reply.ok();
     Ok(())
 }

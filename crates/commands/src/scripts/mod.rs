@@ -5,19 +5,20 @@ mod run;
 mod supervisor;
 
 use std::cell::RefCell;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
-pub use run::run;
-use script::{Cache, Handle, Recent, Retention, Script};
+pub use run::{admit, run};
+use script::{Cache, Handle, Interpreter, Recent};
 use supervisor::Supervisor;
 
 use services::error::{Error, Result};
+use services::ShardId;
 
 thread_local! {
     static RECENT: RefCell<Recent> = RefCell::default();
+    static INTERPRETER: RefCell<Interpreter> = RefCell::default();
 }
 
 /// How a command names its script.
@@ -55,8 +56,20 @@ impl Scripts {
         })
     }
 
-    pub fn load(&self, source: &[u8]) -> Result<Arc<Script>> {
-        self.cache.add(source, Retention::Loaded).map_err(rejection)
+    /// The other loops let go of their compiled copies as they compile new ones.
+    pub fn flush(&self, home: ShardId) {
+        self.cache.flush();
+        RECENT.take();
+        self.with_interpreter(home, Interpreter::prune);
+    }
+
+    #[inline]
+    fn with_interpreter<T>(&self, home: ShardId, work: impl FnOnce(&mut Interpreter) -> T) -> T {
+        INTERPRETER.with_borrow_mut(|interpreter| {
+            let result = work(interpreter);
+            self.interpreter_memory[home.index()].store(interpreter.used_memory(), Relaxed);
+            result
+        })
     }
 
     pub fn interpreter_memory(&self) -> usize {

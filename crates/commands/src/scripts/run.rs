@@ -1,12 +1,12 @@
 //! One run of a script, and the commands that it sends.
 
-use std::cell::RefCell;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use resp::Reply;
-use script::{Interpreter, Invocation, Script};
+use script::{Invocation, Loading, Outcome, Retention, Script};
 use settings::Settings;
 
 use super::supervisor::Progress;
@@ -24,12 +24,25 @@ use services::spec::Flags;
 use services::users::Scene;
 use services::words::Words;
 
-thread_local! {
-    static INTERPRETER: RefCell<Interpreter> = RefCell::default();
+/// Compiles a script and caches it.
+pub fn admit(cx: &mut Context, session: &Session, script: &Arc<Script>, retention: Retention) -> Result<()> {
+    let (scripts, settings) = (&cx.server.scripts, cx.settings());
+    if !scripts.cache.touch(script) {
+        let loading = Loading { memory_limit: memory_limit(settings), reserve: &mut |bytes| may_take(settings, bytes) };
+        scripts
+            .with_interpreter(session.client.home.id, |interpreter| interpreter.load(script, loading))
+            .map_err(super::rejection)?;
+        if retention == Retention::Loaded && !may_take(settings, 2 * (scripts.cache.statistics().bytes + script.size()))
+        {
+            return Err(Error::OUT_OF_MEMORY);
+        }
+    }
+    scripts.cache.insert(script, retention);
+    Ok(())
 }
 
 /// `words` are the keys, then the other arguments. The script's own errors are written as its reply.
-pub fn run(cx: &mut Context, session: &mut Session, script: &Script, words: Args, key_count: usize) -> Result<()> {
+pub fn run(cx: &mut Context, session: &mut Session, script: &Arc<Script>, words: Args, key_count: usize) -> Result<()> {
     let (env, flags) = (cx.keys.env, script.flags.unwrap_or_default());
     let declares_writes = script.flags.is_some() && !flags.no_writes;
     if declares_writes && cx.command.is(Flags::READONLY) {
@@ -44,22 +57,21 @@ pub fn run(cx: &mut Context, session: &mut Session, script: &Script, words: Args
         bystanders: cx.bystanders.as_mut().map(|serve| serve as _),
         is_read_only: flags.no_writes || cx.command.is(Flags::READONLY),
         lacks_memory: session.lacks_memory && !flags.allow_oom,
-        least_room: env.services.budget.room().min(0) - memory_limit as isize,
-        has_counted_error: false,
+        least_room: env.services.budget.room().min(0)
+            - (env.settings.maxmemory / 8).max(16 << 20).min(memory_limit) as isize,
         progress: Progress::default(),
         session,
     };
-    let used_memory = INTERPRETER.with_borrow_mut(|interpreter| {
-        interpreter.run(Invocation { script, words, key_count, memory_limit }, &mut bridge, cx.reply);
-        interpreter.used_memory()
-    });
-    let Bridge { progress, has_counted_error, .. } = bridge;
+    let (scripts, invocation) = (&cx.server.scripts, Invocation { words, key_count, memory_limit });
+    let home = bridge.session.client.home.id;
+    let outcome =
+        scripts.with_interpreter(home, |it| it.run(&scripts.cache, script, invocation, &mut bridge, cx.reply));
+    let Bridge { progress, .. } = bridge;
     progress.finish(cx.server);
     session.db = db;
-    cx.server.scripts.interpreter_memory[session.client.home.id.index()].store(used_memory, Relaxed);
     if let [b'-', text @ ..] = cx.reply.between(start, cx.reply.mark()) {
         env.counters.commands[cx.command.index].failed.add(1);
-        if !has_counted_error {
+        if outcome != Outcome::PassedOnError {
             env.counters.count_error(String::from_utf8_lossy(text).trim_end());
         }
     }
@@ -67,13 +79,11 @@ pub fn run(cx: &mut Context, session: &mut Session, script: &Script, words: Args
 }
 
 fn memory_limit(settings: &Settings) -> usize {
-    const LEAST: usize = 16 << 20;
-    const MOST: usize = 1 << 30;
-    match (settings.script_memory_limit, settings.maxmemory) {
-        (0, 0) => MOST,
-        (0, maxmemory) => (maxmemory / 8).clamp(LEAST, MOST),
-        (limit, _) => limit,
-    }
+    if settings.script_memory_limit == 0 { usize::MAX } else { settings.script_memory_limit }
+}
+
+fn may_take(settings: &Settings, bytes: usize) -> bool {
+    settings.maxmemory == 0 || bytes <= (settings.maxmemory / 4).max(16 << 20)
 }
 
 struct Bridge<'a> {
@@ -85,8 +95,6 @@ struct Bridge<'a> {
     lacks_memory: bool,
     /// Nothing is evicted under a script's feet, so its writes may overdraw `maxmemory`, but only down to here.
     least_room: isize,
-    /// A script that fails with a command's error does not make it two.
-    has_counted_error: bool,
     progress: Progress,
 }
 
@@ -134,7 +142,6 @@ impl Bridge<'_> {
 
     #[cold]
     fn refuse(&mut self, command: Option<&crate::Command>, error: &Error, reply: &mut Reply) {
-        self.has_counted_error = true;
         self.keys.env.refuse(reply, command.map(|it| &it.spec), &error.to_string());
     }
 }
@@ -163,7 +170,6 @@ impl script::Host for Bridge<'_> {
         (cx.is_atomic, cx.is_scripted) = (true, true);
         if let Err(error) = cx.try_run(Some(self.session), call) {
             cx.fail(command, &error);
-            self.has_counted_error = true;
         }
     }
 
@@ -183,6 +189,10 @@ impl script::Host for Bridge<'_> {
     fn random_seed(&mut self) -> u32 {
         let services = self.keys.env.services;
         SmallRng::seed_from_u64(services.seed ^ self.server.scripts.seeds.fetch_add(1, Relaxed)).random()
+    }
+
+    fn reserve(&mut self, bytes: usize) -> bool {
+        may_take(self.keys.env.settings, bytes)
     }
 
     fn must_stop(&mut self) -> bool {

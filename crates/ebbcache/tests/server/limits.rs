@@ -77,8 +77,7 @@ fn past_each_limit_comes_a_refusal() {
         (request(format!("CLIENT SETNAME {}", long(4097))), "4096"),
         (request(format!("CLIENT TRACKING on BCAST{prefixes}")), "1024"),
         (request(format!("ACL SETUSER {}", long(1025))), "1024"),
-        (script(&" ".repeat(5 * MB)), "ERR"),
-        (script("assert(loadstring(string.rep('f()', 1e6)))"), "tokens"),
+        (script("assert(loadstring(string.rep('f(function() end)', 2e5)))"), "memory"),
         (script(&format!("#!lua{}\n", " a".repeat(2 * MB))), "Invalid script shebang"),
         (request(format!("XREADGROUP GROUP g {} STREAMS key >", long(4097))), "4096"),
         (script(&format!("return {}1{}", "(".repeat(2000), ")".repeat(2000))), "Error compiling"),
@@ -125,10 +124,10 @@ fn a_short_request_cannot_take_much_memory() {
         (script(&folded), "done"),
         (
             script("local s, a, b = string.rep('x', 7e6), {}, {} for i = 1, 3e4 do a[i], b[i] = s, a end return b"),
-            TOO_LARGE,
+            "memory",
         ),
         (script("local t = {} for i = 1, 2^30 do t[i] = i end"), "memory"),
-        (script("local s, t = string.rep('x', 2^20), {} for i = 1, 1000 do t[i] = s end return t"), "ERR"),
+        (script("local s, t = string.rep('x', 2^20), {} for i = 1, 1000 do t[i] = s end return t"), "memory"),
         (script("local s, t = string.rep('x', 2^20), {} for i = 1, 1000 do t[i] = s end cjson.encode(t)"), "memory"),
         (script("local s, t = string.rep('x', 2^20), {} for i = 1, 1000 do t[i] = s end cmsgpack.pack(t)"), "memory"),
     ] {

@@ -1,13 +1,16 @@
-//! The standard functions that differ from Luau's. The prelude puts them in their places.
-
-use std::io::Write;
+//! The standard functions that differ from Lua's own, and the prelude's tools.
 
 use crate::context::Context;
-use crate::source::{self, Error};
-use crate::vm::{Library, Result, Stack, spend_steps};
+use crate::convert::until_nul;
+use crate::vm::{Kind, Natives, Raised, Result, Slot, Stack};
 
-pub const LIBRARY: Library =
-    &[(c"loadstring", loadstring), (c"collect", collect), (c"random", random), (c"randomseed", randomseed)];
+pub const NATIVES: Natives = &[
+    ("random", random),
+    ("randomseed", randomseed),
+    ("rep", repeat),
+    ("refuse_global", refuse_global),
+    ("set_read_only", set_read_only),
+];
 
 /// POSIX's `lrand48`, so that a seed gives the sequence that it gives in Redis.
 pub struct Random(u64);
@@ -25,21 +28,21 @@ impl Random {
 }
 
 fn random(stack: &mut Stack, context: &mut Context) -> Result<usize> {
-    let fraction = context.random.get_or_insert_with(|| Random::new(context.host.random_seed())).fraction();
+    let fraction = context.random.get_or_insert_with(|| Random::new(context.limits.host().random_seed())).fraction();
     let (low, high) = match stack.argument_count() {
         0 => {
             stack.push_number(fraction);
             return Ok(1);
         }
-        1 => (1, stack.integer_argument(1)?),
-        2 => (stack.integer_argument(1)?, stack.integer_argument(2)?),
+        1 => (1, int_argument(stack, 1)?),
+        2 => (int_argument(stack, 1)?, int_argument(stack, 2)?),
         _ => return Err(stack.fail("wrong number of arguments")),
     };
     if low > high {
         return Err(stack.bad_argument(stack.argument_count(), "interval is empty"));
     }
-    let (low, high) = (low as f64, high as f64);
-    stack.push_number((fraction * (high - low + 1.0)).floor() + low);
+    let count = high.wrapping_sub(low).wrapping_add(1);
+    stack.push_number((fraction * f64::from(count)).floor() + f64::from(low));
     Ok(1)
 }
 
@@ -48,27 +51,43 @@ fn randomseed(stack: &mut Stack, context: &mut Context) -> Result<usize> {
     Ok(0)
 }
 
-fn collect(stack: &mut Stack, _: &mut Context) -> Result<usize> {
-    stack.collect_garbage();
-    spend_steps(u32::MAX);
-    Ok(0)
+/// Lua's own takes thrice the memory, and copies byte by byte.
+fn repeat(stack: &mut Stack, context: &mut Context) -> Result<usize> {
+    let text = stack.string_argument(1)?;
+    let len = text.len().saturating_mul(int_argument(stack, 2)?.max(0) as usize);
+    let repeated = context.scratch.bytes.emptied().with_room(stack, len);
+    repeated.extend_from_slice(&text[..len.min(text.len())]);
+    while repeated.len() < len {
+        let part = repeated.len().min(len - repeated.len()).min(text.len().max((1 << 20) / text.len() * text.len()));
+        repeated.extend_from_within(..part);
+        stack.spend_steps(part / 16);
+    }
+    stack.push_bytes(repeated);
+    Ok(1)
 }
 
-/// Takes source only, never bytecode. Returns the function, or nil and a message.
-fn loadstring(stack: &mut Stack, context: &mut Context) -> Result<usize> {
-    let text = stack.string_argument(1)?;
-    spend_steps(u32::MAX);
-    let message = context.scratch.empty_bytes();
-    let describe = |error| match error {
-        Error::Syntax(problem) => write!(message, "[string]:{problem}"),
-        other => write!(message, "{other}"),
+/// C's `int`, which keeps the low bits.
+fn int_argument(stack: &mut Stack, slot: Slot) -> Result<i32> {
+    Ok(stack.integer_argument(slot)? as i32)
+}
+
+/// The `__index` of the globals.
+fn refuse_global(stack: &mut Stack, _: &mut Context) -> Result<usize> {
+    if stack.argument_count() != 2 {
+        return Err(stack.fail("Wrong number of arguments to luaProtectedTableError"));
+    }
+    let Some(name) = stack.argument_bytes(2) else {
+        return Err(stack.fail("Second argument to luaProtectedTableError must be a string or number"));
     };
-    context.scratch.bytecode = source::compile(text).map_err(describe).ok();
-    let Some(bytecode) = &context.scratch.bytecode else {
-        stack.push_nil();
-        stack.push_bytes(&context.scratch.bytes);
-        return Ok(2);
-    };
-    stack.push_function(bytecode, c"=[string]")?;
-    Ok(1)
+    stack.fail("Script attempted to access nonexistent global variable '");
+    stack.push_bytes(until_nul(name));
+    stack.push_bytes(b"'");
+    stack.concatenate(3);
+    Err(Raised)
+}
+
+fn set_read_only(stack: &mut Stack, _: &mut Context) -> Result<usize> {
+    assert!(stack.kind(1) == Kind::Table);
+    stack.set_read_only(1, stack.is_true(2));
+    Ok(0)
 }

@@ -1,21 +1,21 @@
 //! LuaBitOp: operations on signed 32-bit integers.
 
 use crate::context::Context;
-use crate::vm::{Library, Result, Slot, Stack};
+use crate::vm::{Natives, Result, Slot, Stack};
 
-pub const LIBRARY: Library = &[
-    (c"tobit", |stack, _| unary(stack, |bits| bits)),
-    (c"bnot", |stack, _| unary(stack, |bits| !bits)),
-    (c"bswap", |stack, _| unary(stack, u32::swap_bytes)),
-    (c"band", |stack, _| fold(stack, |left, right| left & right)),
-    (c"bor", |stack, _| fold(stack, |left, right| left | right)),
-    (c"bxor", |stack, _| fold(stack, |left, right| left ^ right)),
-    (c"lshift", |stack, _| shift(stack, u32::wrapping_shl)),
-    (c"rshift", |stack, _| shift(stack, u32::wrapping_shr)),
-    (c"arshift", |stack, _| shift(stack, |bits, by| (bits as i32).wrapping_shr(by) as u32)),
-    (c"rol", |stack, _| shift(stack, u32::rotate_left)),
-    (c"ror", |stack, _| shift(stack, u32::rotate_right)),
-    (c"tohex", tohex),
+pub const NATIVES: Natives = &[
+    ("tobit", |stack, _| unary(stack, |bits| bits)),
+    ("bnot", |stack, _| unary(stack, |bits| !bits)),
+    ("bswap", |stack, _| unary(stack, u32::swap_bytes)),
+    ("band", |stack, _| fold(stack, |left, right| left & right)),
+    ("bor", |stack, _| fold(stack, |left, right| left | right)),
+    ("bxor", |stack, _| fold(stack, |left, right| left ^ right)),
+    ("lshift", |stack, _| shift(stack, u32::wrapping_shl)),
+    ("rshift", |stack, _| shift(stack, u32::wrapping_shr)),
+    ("arshift", |stack, _| shift(stack, |bits, by| (bits as i32).wrapping_shr(by) as u32)),
+    ("rol", |stack, _| shift(stack, u32::rotate_left)),
+    ("ror", |stack, _| shift(stack, u32::rotate_right)),
+    ("tohex", tohex),
 ];
 
 /// Adding 2^52 + 2^51 rounds the number and leaves it, modulo 2^32, in the low bits.
@@ -30,13 +30,14 @@ fn unary(stack: &mut Stack, operation: impl FnOnce(u32) -> u32) -> Result<usize>
 }
 
 fn shift(stack: &mut Stack, operation: fn(u32, u32) -> u32) -> Result<usize> {
+    bits(stack, 1)?;
     let by = bits(stack, 2)?;
     unary(stack, |bits| operation(bits, by))
 }
 
 fn fold(stack: &mut Stack, operation: fn(u32, u32) -> u32) -> Result<usize> {
     let mut result = bits(stack, 1)?;
-    for slot in 2..=stack.argument_count() {
+    for slot in (2..=stack.argument_count()).rev() {
         result = operation(result, bits(stack, slot)?);
     }
     unary(stack, |_| result)

@@ -1,4 +1,4 @@
-//! What scripts find in their globals beyond Luau's own libraries.
+//! What scripts find in their globals beyond Lua's own libraries.
 
 mod base;
 mod bit;
@@ -10,21 +10,26 @@ mod structs;
 pub use base::Random;
 pub use json::Settings as JsonSettings;
 
-use crate::vm::Library;
+use crate::vm::{Failure, Runner};
 
-pub const PRELUDE: &str = include_str!("prelude.lua");
+/// How deep a reply, JSON or MessagePack may nest, whatever a script asks for. Redis's stack ends a little sooner.
+pub const MAX_NESTING: usize = 8000;
 
-pub const ALL: &[(&str, Library)] = &[
-    ("base", base::LIBRARY),
-    ("bit", bit::LIBRARY),
-    ("cjson", json::LIBRARY),
-    ("cmsgpack", msgpack::LIBRARY),
-    ("redis", redis::LIBRARY),
-    ("struct", structs::LIBRARY),
-];
-
-/// How deep JSON and MessagePack may nest, whatever a script asks for. Both are handled by recursion.
-const MAX_NESTING: usize = 1000;
+/// Gives a new state the globals that scripts find.
+pub fn open(runner: &mut Runner) -> Result<(), Failure> {
+    runner.compile(include_bytes!("prelude.lua"), c"=prelude")?;
+    let stack = &mut runner.stack;
+    let natives = stack.push_natives(base::NATIVES, None);
+    let tables = [("bit", bit::NATIVES), ("cmsgpack", msgpack::NATIVES), ("redis", redis::NATIVES)];
+    for (name, table) in tables.into_iter().chain([("struct", structs::NATIVES)]) {
+        stack.push_natives(table, None);
+        stack.set_field(natives, name);
+    }
+    json::push_module(stack, None);
+    stack.set_field(natives, "cjson");
+    runner.call(1);
+    Ok(())
+}
 
 /// Reads the low `width` bytes as a signed integer.
 fn sign_extend(bits: u64, width: usize) -> i64 {

@@ -1,17 +1,17 @@
 //! `cmsgpack`: MessagePack without its binary and extension types, as in Redis.
 
 use super::MAX_NESTING;
-use crate::context::Context;
-use crate::vm::{Kind, Library, Result, Slot, Stack};
+use crate::context::{Buffer, Context};
+use crate::vm::{Kind, Natives, Result, Slot, Stack};
 
-pub const LIBRARY: Library = &[
-    (c"pack", pack),
-    (c"unpack", |stack, _| unpack(stack, 0, 0)),
-    (c"unpack_one", |stack, _| {
+pub const NATIVES: Natives = &[
+    ("pack", pack),
+    ("unpack", |stack, _| unpack(stack, 0, 0)),
+    ("unpack_one", |stack, _| {
         let offset = stack.integer_argument_or(2, 0)?;
         unpack(stack, 1, offset)
     }),
-    (c"unpack_limit", |stack, _| {
+    ("unpack_limit", |stack, _| {
         let (limit, offset) = (stack.integer_argument(2)?, stack.integer_argument_or(3, 0)?);
         unpack(stack, limit, offset)
     }),
@@ -19,8 +19,8 @@ pub const LIBRARY: Library = &[
 
 /// Deeper tables are packed as nil, which also ends cycles.
 const MAX_PACKED_DEPTH: usize = 16;
-/// An announced length reserves no more room than this.
-const MAX_RESERVED: usize = 32;
+/// A marker and the widest number.
+const LONGEST_HEADER: usize = 9;
 
 const FIXED_MAP: u8 = 0x80;
 const FIXED_ARRAY: u8 = 0x90;
@@ -42,29 +42,44 @@ fn pack(stack: &mut Stack, context: &mut Context) -> Result<usize> {
     if stack.argument_count() == 0 {
         return Err(stack.bad_argument(0, "MessagePack pack needs input."));
     }
-    let mut packer = Packer { output: context.scratch.empty_bytes(), size_limit: context.memory_limit };
-    (1..=stack.argument_count()).try_for_each(|slot| packer.value(stack, slot, 0))?;
-    stack.push_bytes(packer.output);
+    let output = context.scratch.bytes.emptied();
+    (1..=stack.argument_count()).for_each(|slot| pack_value(stack, output, slot, 0));
+    stack.push_bytes(output);
     Ok(1)
+}
+
+fn pack_value(stack: &mut Stack, buffer: &mut Buffer<u8>, slot: Slot, depth: usize) {
+    let kind = stack.kind(slot);
+    let text_len = if kind == Kind::String { stack.bytes(slot).map_or(0, <[u8]>::len) } else { 0 };
+    stack.spend_steps(text_len / 16);
+    let mut packer = Packer { output: buffer.with_room(stack, LONGEST_HEADER + text_len) };
+    match kind {
+        Kind::String => packer.string(stack.bytes(slot).unwrap_or_default()),
+        Kind::Number => packer.number(stack.number(slot).unwrap_or_default()),
+        Kind::Boolean => packer.output.push(if stack.is_true(slot) { TRUE } else { FALSE }),
+        Kind::Table if depth < MAX_PACKED_DEPTH => {
+            let (len, is_array) = measure(stack, slot);
+            packer.table_header(len, is_array);
+            let (top, mut cursor) = (stack.top(), 0);
+            for index in 1..=len {
+                if is_array {
+                    stack.push_element(slot, index);
+                } else {
+                    cursor = stack.push_entry(slot, cursor).unwrap_or(cursor);
+                }
+                (top + 1..=stack.top()).for_each(|slot| pack_value(stack, buffer, slot, depth + 1));
+                stack.truncate(top);
+            }
+        }
+        _ => packer.output.push(NIL),
+    }
 }
 
 struct Packer<'a> {
     output: &'a mut Vec<u8>,
-    size_limit: usize,
 }
 
 impl Packer<'_> {
-    fn value(&mut self, stack: &mut Stack, slot: Slot, depth: usize) -> Result<()> {
-        match stack.kind(slot) {
-            Kind::String => self.string(stack.bytes(slot).unwrap_or_default()),
-            Kind::Number => self.number(stack.number(slot).unwrap_or_default()),
-            Kind::Boolean => self.output.push(if stack.is_true(slot) { TRUE } else { FALSE }),
-            Kind::Table if depth < MAX_PACKED_DEPTH => self.table(stack, slot, depth + 1)?,
-            _ => self.output.push(NIL),
-        }
-        stack.check_size(self.output.len(), self.size_limit)
-    }
-
     fn marked(&mut self, marker: u8, value: u64, width: usize) {
         self.output.push(marker);
         self.output.extend_from_slice(&value.to_be_bytes()[8 - width..]);
@@ -105,24 +120,11 @@ impl Packer<'_> {
         }
     }
 
-    fn table(&mut self, stack: &mut Stack, table: Slot, depth: usize) -> Result<()> {
-        let top = stack.top();
-        let (len, is_array) = measure(stack, table);
+    fn table_header(&mut self, len: usize, is_array: bool) {
         match len {
             ..16 => self.output.push(if is_array { FIXED_ARRAY } else { FIXED_MAP } | len as u8),
             _ => self.unsigned(if is_array { ARRAY_16 } else { MAP_16 }, 2, len as u64),
         }
-        let mut cursor = 0;
-        for index in 1..=len {
-            if is_array {
-                stack.push_element(table, index);
-            } else {
-                cursor = stack.push_entry(table, cursor).unwrap_or(cursor);
-            }
-            (top + 1..=stack.top()).try_for_each(|slot| self.value(stack, slot, depth))?;
-            stack.truncate(top);
-        }
-        Ok(())
     }
 }
 
@@ -142,10 +144,13 @@ fn measure(stack: &mut Stack, table: Slot) -> (usize, bool) {
 fn unpack(stack: &mut Stack, limit: i64, offset: i64) -> Result<usize> {
     let packed = stack.string_argument(1)?;
     if limit < 0 || offset < 0 {
-        return Err(stack.fail(format_args!("Invalid request to unpack with offset of {offset} and limit of {limit}.")));
+        // Redis names the input's length as the limit.
+        let (offset, len) = (offset as i32, packed.len());
+        return Err(stack.fail(format_args!("Invalid request to unpack with offset of {offset} and limit of {len}.")));
     }
     let Some(mut input) = packed.get(offset as usize..) else {
-        return Err(stack.fail(format_args!("Start offset {offset} greater than input length {}.", packed.len())));
+        let (offset, len) = (offset as i32, packed.len());
+        return Err(stack.fail(format_args!("Start offset {offset} greater than input length {len}.")));
     };
     let wants_all = limit == 0 && offset == 0;
     let mut count = 0;
@@ -170,6 +175,7 @@ fn take_unsigned(stack: &mut Stack, input: &mut &[u8], width: usize) -> Result<u
 }
 
 fn push_value(stack: &mut Stack, input: &mut &[u8], depth: usize) -> Result<()> {
+    stack.spend_steps(1);
     let marker = take(stack, input, 1)?[0];
     let width = match marker {
         FLOAT => 4,
@@ -204,8 +210,8 @@ fn push_table(stack: &mut Stack, input: &mut &[u8], len: usize, is_map: bool, de
     if depth > MAX_NESTING {
         return Err(stack.fail("Too many nested data structures in input."));
     }
-    let reserved = len.min(MAX_RESERVED);
-    let table = if is_map { stack.push_table(0, reserved) } else { stack.push_table(reserved, 0) };
+    // An announced length reserves nothing. An array with a nil must also grow as in Redis, for `#` to be the same.
+    let table = stack.push_table(0);
     for index in 1..=len {
         push_value(stack, input, depth)?;
         if is_map {

@@ -6,39 +6,55 @@ use resp::{Protocol, Span};
 
 use crate::context::{Context, Scratch};
 use crate::convert::{push_reply, push_wrapped, until_nul};
-use crate::vm::{Kind, Library, Raised, Result, Stack, spend_steps};
+use crate::vm::{Kind, Natives, Raised, Result, Stack};
 use crate::{Command, Digest};
 
-pub const LIBRARY: Library = &[
-    (c"call", call),
-    (c"pcall", |stack, context| call(stack, context).or(Ok(1))),
-    (c"acl_check_cmd", acl_check_cmd),
-    (c"error_reply", error_reply),
-    (c"status_reply", status_reply),
-    (c"sha1hex", sha1hex),
-    (c"setresp", setresp),
-    (c"set_repl", set_repl),
-    (c"log", log),
+pub const NATIVES: Natives = &[
+    ("call", call),
+    ("pcall", |stack, context| call(stack, context).or(Ok(1))),
+    ("acl_check_cmd", acl_check_cmd),
+    ("error_reply", error_reply),
+    ("status_reply", status_reply),
+    ("sha1hex", sha1hex),
+    ("setresp", setresp),
+    ("set_repl", set_repl),
+    ("log", log),
+    // Effects are what is replicated, and there is no debugger.
+    ("replicate_commands", |stack, _| answer(stack, true)),
+    ("breakpoint", |stack, _| answer(stack, false)),
+    ("debug", |_, _| Ok(0)),
 ];
 
 /// A command can take far longer than a step of Lua.
-const STEPS_PER_COMMAND: u32 = 32;
+const STEPS_PER_COMMAND: usize = 128;
+/// Less than this fits the buffer that every run has.
+const UNCHARGED_REPLY: usize = 16 << 10;
+/// What a [`Span`] can reach.
+const MAX_COMMAND_BYTES: usize = u32::MAX as usize;
 
 /// Pushes the table that stands for an error reply.
 #[cold]
-fn refuse(stack: &mut Stack, text: &str) -> Raised {
-    push_wrapped(stack, c"err", |stack| stack.push_bytes(text.as_bytes()));
+pub fn refuse(stack: &mut Stack, text: &str) -> Raised {
+    push_wrapped(stack, "err", |stack| stack.push_bytes(text.as_bytes()));
     Raised
 }
 
+fn answer(stack: &mut Stack, value: bool) -> Result<usize> {
+    stack.push_boolean(value);
+    Ok(1)
+}
+
 fn call(stack: &mut Stack, context: &mut Context) -> Result<usize> {
+    stack.spend_steps(STEPS_PER_COMMAND);
     gather_command(stack, context)?;
-    spend_steps(STEPS_PER_COMMAND);
-    let Scratch { bytes, spans, reply, .. } = context.scratch;
+    let Scratch { bytes, spans, reply, reply_charge } = context.scratch;
     reply.clear();
-    context.host.call(Command { bytes, spans }, reply);
-    if reply.len() > context.memory_limit {
-        return Err(refuse(stack, "ERR The command's reply exceeds the memory limit of a script"));
+    context.limits.host().call(Command { bytes, spans }, reply);
+    if reply.len() > UNCHARGED_REPLY {
+        // Shared values are copied in beside the rest.
+        let charge = reply.own_len() + if reply.as_contiguous().is_some() { 0 } else { reply.len() };
+        stack.charge(charge);
+        stack.discharge(std::mem::replace(reply_charge, charge));
     }
     let mut encoded = reply.make_contiguous();
     let is_error = encoded.starts_with(b"-");
@@ -49,9 +65,9 @@ fn call(stack: &mut Stack, context: &mut Context) -> Result<usize> {
 fn acl_check_cmd(stack: &mut Stack, context: &mut Context) -> Result<usize> {
     gather_command(stack, context)?;
     let Scratch { bytes, spans, .. } = context.scratch;
-    let is_permitted = context.host.is_permitted(Command { bytes, spans }).map_err(|text| refuse(stack, text))?;
-    stack.push_boolean(is_permitted);
-    Ok(1)
+    let verdict = context.limits.host().is_permitted(Command { bytes, spans });
+    let is_permitted = verdict.map_err(|text| refuse(stack, text))?;
+    answer(stack, is_permitted)
 }
 
 /// Copies the arguments into the scratch buffers. Numbers keep all their precision, unlike with `tostring`.
@@ -60,23 +76,24 @@ fn gather_command(stack: &mut Stack, context: &mut Context) -> Result<()> {
         return Err(refuse(stack, "ERR Please specify at least one argument for this redis lib call"));
     }
     let Scratch { bytes, spans, .. } = context.scratch;
-    bytes.clear();
-    spans.clear();
+    let (bytes, spans) = (bytes.emptied(), spans.emptied());
     for slot in 1..=stack.argument_count() {
         let digits;
         let word = match stack.kind(slot) {
             Kind::String => stack.argument_bytes(slot).unwrap_or_default(),
             Kind::Number => {
-                digits = DoubleText::new(stack.number(slot).unwrap_or_default());
-                digits.as_bytes()
+                let number = stack.number(slot).unwrap_or_default();
+                // Adding 0 takes the sign off a zero.
+                digits = DoubleText::new(number + 0.0);
+                if number.is_nan() && number.is_sign_negative() { b"-nan" } else { digits.as_bytes() }
             }
             _ => return Err(refuse(stack, "ERR Lua redis lib command arguments must be strings or integers")),
         };
-        if bytes.len() + word.len() > context.memory_limit {
-            return Err(refuse(stack, "ERR The command exceeds the memory limit of a script"));
+        if bytes.len() + word.len() > MAX_COMMAND_BYTES {
+            return Err(refuse(stack, "ERR The command is larger than 4 GiB"));
         }
-        spans.push(Span::new(bytes.len(), word.len()));
-        bytes.extend_from_slice(word);
+        spans.push(stack, Span::new(bytes.len(), word.len()));
+        bytes.extend(stack, word);
     }
     Ok(())
 }
@@ -91,22 +108,21 @@ fn only_string<'frame>(stack: &mut Stack<'frame>) -> Result<&'frame [u8]> {
 /// A single word is not taken for the error's code.
 fn error_reply(stack: &mut Stack, context: &mut Context) -> Result<usize> {
     let Ok(text) = only_string(stack) else { return Ok(1) };
-    let mut text = until_nul(text.strip_prefix(b"-").unwrap_or(text));
-    while let [rest @ .., b'\r' | b'\n'] = text {
-        text = rest;
+    let text = until_nul(text.strip_prefix(b"-").unwrap_or(text));
+    let (code, mut rest) = memchr::memchr(b' ', text).map_or((&b"ERR "[..], text), |space| text.split_at(space + 1));
+    while let [inner @ .., b'\r' | b'\n'] | [b'\r' | b'\n', inner @ ..] = rest {
+        rest = inner;
     }
-    let message = context.scratch.empty_bytes();
-    if !text.contains(&b' ') {
-        message.extend_from_slice(b"ERR ");
-    }
-    message.extend_from_slice(text);
-    push_wrapped(stack, c"err", |stack| stack.push_bytes(message));
+    let message = context.scratch.bytes.emptied();
+    message.extend(stack, code);
+    message.extend(stack, rest);
+    push_wrapped(stack, "err", |stack| stack.push_bytes(message));
     Ok(1)
 }
 
 fn status_reply(stack: &mut Stack, _: &mut Context) -> Result<usize> {
     if let Ok(text) = only_string(stack) {
-        push_wrapped(stack, c"ok", |stack| stack.push_bytes(text));
+        push_wrapped(stack, "ok", |stack| stack.push_bytes(text));
     }
     Ok(1)
 }
@@ -116,7 +132,7 @@ fn sha1hex(stack: &mut Stack, _: &mut Context) -> Result<usize> {
         return Err(refuse(stack, "ERR wrong number of arguments"));
     }
     let text = stack.argument_bytes(1).unwrap_or_default();
-    spend_steps((text.len() / 64) as u32);
+    stack.spend_steps(text.len() / 4);
     stack.push_bytes(Digest::of(text).as_bytes());
     Ok(1)
 }
@@ -157,9 +173,9 @@ fn log(stack: &mut Stack, context: &mut Context) -> Result<usize> {
         Some(_) => return Err(refuse(stack, "ERR Invalid log level.")),
         None => return Err(refuse(stack, "ERR First argument must be a number (log level).")),
     };
-    let message = context.scratch.empty_bytes();
+    let message = context.scratch.bytes.emptied().with_room(stack, MAX_MESSAGE_BYTES);
     let words = (2..=stack.argument_count()).filter_map(|slot| stack.argument_bytes(slot));
     message.extend(words.flat_map(|word| b" ".iter().chain(word)).skip(1).take(MAX_MESSAGE_BYTES));
-    context.host.log(level, message);
+    context.limits.host().log(level, message);
     Ok(0)
 }

@@ -3,9 +3,9 @@
 use super::sign_extend;
 use crate::context::Context;
 use crate::convert::until_nul;
-use crate::vm::{Library, Result, Stack};
+use crate::vm::{Natives, Result, Stack};
 
-pub const LIBRARY: Library = &[(c"pack", pack), (c"unpack", unpack), (c"size", size)];
+pub const NATIVES: Natives = &[("pack", pack), ("unpack", unpack), ("size", size)];
 
 const MAX_INTEGER_WIDTH: usize = 32;
 
@@ -38,6 +38,7 @@ impl<'a> Format<'a> {
     /// The next item and its size.
     fn next(&mut self, stack: &mut Stack) -> Result<Option<(Item, usize)>> {
         while let Some(&option) = self.rest.split_off_first() {
+            stack.spend_steps(1);
             let integer = if option.is_ascii_lowercase() { Item::Signed } else { Item::Unsigned };
             return Ok(Some(match option {
                 b'b' | b'B' => (integer, 1),
@@ -113,11 +114,15 @@ impl<'a> Format<'a> {
 
 fn pack(stack: &mut Stack, context: &mut Context) -> Result<usize> {
     let mut format = Format::new(stack)?;
-    let output = context.scratch.empty_bytes();
+    let buffer = context.scratch.bytes.emptied();
     let mut slot = 1;
     while let Some((item, size)) = format.next(stack)? {
-        output.resize(format.aligned(output.len(), item, size), 0);
         slot += i32::from(item != Item::Padding);
+        let is_text = matches!(item, Item::Characters | Item::NulTerminated);
+        let text = if is_text { stack.string_argument(slot)? } else { b"" };
+        // Padding for alignment is narrower than the widest item.
+        let output = buffer.with_room(stack, text.len() + 2 * MAX_INTEGER_WIDTH);
+        output.resize(format.aligned(output.len(), item, size), 0);
         match item {
             Item::Signed | Item::Unsigned => {
                 let number = stack.number_argument(slot)?;
@@ -127,15 +132,13 @@ fn pack(stack: &mut Stack, context: &mut Context) -> Result<usize> {
             Item::Float => format.write(output, stack.number_argument(slot)?.to_bits(), size),
             Item::Padding => output.push(0),
             Item::Characters | Item::NulTerminated => {
-                let text = stack.string_argument(slot)?;
                 let wanted = if size == 0 { Some(text) } else { text.get(..size) };
                 output.extend_from_slice(wanted.ok_or_else(|| stack.bad_argument(slot + 1, "string too short"))?);
                 output.extend((item == Item::NulTerminated).then_some(0));
             }
         }
-        stack.check_size(output.len(), context.memory_limit)?;
     }
-    stack.push_bytes(output);
+    stack.push_bytes(buffer);
     Ok(1)
 }
 

@@ -2,7 +2,7 @@
 //!
 //! One pass over Lua 5.1's grammar follows the few values that matter: the `redis` table, its `call` and `pcall`,
 //! KEYS, its elements and string literals, directly or through locals that are never assigned again. The proof is
-//! given up as soon as `redis.call` or KEYS goes anywhere that the pass cannot follow, and on any syntax of Luau's own.
+//! given up as soon as `redis.call` or KEYS goes anywhere that the pass cannot follow.
 //! Giving up is always safe: the script then runs with every shard.
 
 use std::iter::Peekable;
@@ -12,6 +12,9 @@ use ahash::AHashSet;
 use super::lexer::{Lexer, Token};
 
 const MAX_DEPTH: usize = 200;
+/// These keep the pass quick and small.
+const MAX_LOCALS: usize = 1024;
+const MAX_SOURCE_BYTES: usize = 1 << 20;
 
 /// What is known of one argument of `redis.call`, the command's name included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,8 +28,11 @@ pub enum Argument<'a> {
     Unknowns,
 }
 
-/// `source` has compiled. `call_is_confined` judges each command that it may send.
+/// The answer holds if `source` compiles. `call_is_confined` judges each command that it may send.
 pub fn is_confined(source: &[u8], call_is_confined: fn(&[Argument]) -> bool) -> bool {
+    if source.len() > MAX_SOURCE_BYTES {
+        return false;
+    }
     // A function may assign to a local after another has read it, so a first pass only collects the assignments.
     let mut assigned = AHashSet::new();
     [|_: &[Argument]| true, call_is_confined].into_iter().all(|judge| {
@@ -142,7 +148,7 @@ impl<'a> Pass<'a, '_> {
             value = UNKNOWN;
         }
         self.scope.push(Local { name, id: self.declared, value });
-        Some(())
+        (self.scope.len() <= MAX_LOCALS).then_some(())
     }
 
     fn block(&mut self) -> Option<()> {
@@ -263,7 +269,7 @@ impl<'a> Pass<'a, '_> {
     fn call_or_assignment(&mut self) -> Option<()> {
         let targets = self.list(Self::suffixed)?;
         if !self.accept("=") {
-            // Only a call may stand alone. A bare word is one of Luau's statements, such as `continue` or `type`.
+            // Only a call may stand alone.
             return matches!(targets[..], [(UNKNOWNS, _)]).then_some(());
         }
         targets.into_iter().try_for_each(|(_, place)| self.assign(place))?;
@@ -352,8 +358,8 @@ impl<'a> Pass<'a, '_> {
             b"KEYS" => Value::Keys,
             b"unpack" => Value::Unpack,
             b"pairs" | b"ipairs" => Value::Iterate,
-            // The other ways to the globals, and Luau's `if` expression.
-            b"_G" | b"load" | b"loadstring" | b"if" => return None,
+            // The other ways to the globals.
+            b"_G" | b"load" | b"loadstring" => return None,
             _ => UNKNOWN,
         };
         Some((value, Place::Elsewhere))

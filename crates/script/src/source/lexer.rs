@@ -24,10 +24,6 @@ impl<'a> Lexer<'a> {
         Self { source, offset: 0 }
     }
 
-    pub fn offset(&self) -> usize {
-        self.offset
-    }
-
     fn take(&mut self, len: usize) -> &'a [u8] {
         self.offset += len;
         &self.source[self.offset - len..self.offset]
@@ -68,7 +64,7 @@ impl<'a> Lexer<'a> {
     }
 
     fn number(&mut self) -> Token<'a> {
-        self.take_while(|byte| byte.is_ascii_digit() || matches!(byte, b'.' | b'_'));
+        self.take_while(|byte| byte.is_ascii_digit() || byte == b'.');
         if let [b'e' | b'E', b'+' | b'-', ..] = self.source[self.offset..] {
             self.take(2);
         }

@@ -1,8 +1,9 @@
 //! The optional first line: `#!lua flags=no-writes,allow-oom`.
 
-use super::Error;
+use crate::Error;
 
-const LONGEST_LINE: usize = 1024;
+/// Its words take many times its length.
+const LONGEST_LINE: usize = 64 << 10;
 const LONGEST_QUOTE: usize = 128;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -3,25 +3,23 @@
 use std::fmt::Display;
 use std::io::{Cursor, Write};
 
-use super::{Kind, Raised, Result, Slot, Stack};
+use super::{Kind, Raised, Result, Slot, Stack, ffi};
 
 impl<'frame> Stack<'frame> {
     /// Pushes an error message that begins with the caller's position.
     #[cold]
     pub fn fail(&mut self, message: impl Display) -> Raised {
-        // Not a `String`, which an error while pushing would leak. Text that does not fit is cut off.
-        let mut text = Cursor::new([0; 256]);
-        let _ = write!(text, "{message}");
+        let (text, len) = short_text(message);
         self.push_position();
-        self.push_bytes(&text.get_ref()[..text.position() as usize]);
+        self.push_bytes(&text[..len]);
         self.concatenate(2);
         Raised
     }
 
     #[cold]
     pub fn bad_argument(&mut self, slot: Slot, problem: impl Display) -> Raised {
-        let function = self.function_name();
-        self.fail(format_args!("bad argument #{slot} to '{function}' ({problem})"))
+        // SAFETY: the state is live, the text ends in NUL, and callers own nothing that needs dropping.
+        unsafe { ffi::luaL_argerror(self.state, slot, short_text(problem).0.as_ptr()) }
     }
 
     #[cold]
@@ -40,7 +38,7 @@ impl<'frame> Stack<'frame> {
     }
 
     pub fn integer_argument(&mut self, slot: Slot) -> Result<i64> {
-        Ok(self.number_argument(slot)? as i64)
+        Ok(super::number::truncate(self.number_argument(slot)?))
     }
 
     pub fn integer_argument_or(&mut self, slot: Slot, default: i64) -> Result<i64> {
@@ -50,10 +48,13 @@ impl<'frame> Stack<'frame> {
     pub fn string_argument(&mut self, slot: Slot) -> Result<&'frame [u8]> {
         self.argument_bytes(slot).ok_or_else(|| self.wrong_type(slot, "string"))
     }
+}
 
-    /// Refuses to let a buffer outside the interpreter grow past the script's memory limit.
-    #[inline]
-    pub fn check_size(&mut self, size: usize, limit: usize) -> Result<()> {
-        if size <= limit { Ok(()) } else { Err(self.fail("not enough memory")) }
-    }
+/// Not a `String`, which an error would leak. Text that does not fit is cut off, and a NUL follows in any case.
+fn short_text(message: impl Display) -> ([u8; 512], usize) {
+    let mut text = [0; _];
+    let mut cursor = Cursor::new(&mut text[..511]);
+    let _ = write!(cursor, "{message}");
+    let len = cursor.position() as usize;
+    (text, len)
 }

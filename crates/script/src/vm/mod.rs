@@ -1,220 +1,154 @@
-//! The fence around Luau's C API. mlua owns the state, its allocator and the compiler; calls and conversions work on
-//! the stack directly, because mlua's handles cost several times what a short script does.
+//! The fence around Lua's C API.
 //!
-//! Luau raises errors with `longjmp`, and any [`Stack`] method that allocates may raise one. A native function
-//! therefore owns nothing that needs dropping while it uses the stack: its buffers live in the [`Context`].
+//! Lua raises errors with `longjmp`, and any [`Stack`] method that allocates or counts steps may raise one. Code that
+//! uses a stack therefore owns nothing that needs dropping meanwhile: its buffers live in the [`Context`].
 
 #![allow(unsafe_code)]
 
 mod arguments;
+mod callbacks;
+mod ffi;
 pub mod number;
 mod stack;
 
-use std::cell::Cell;
-use std::ffi::{CStr, c_int};
-use std::{mem, ptr};
+use std::ffi::{c_int, c_void};
+use std::ptr;
 
-use mlua::{Lua, LuaOptions, StdLib, Table, ffi};
+pub use stack::{Kind, OwnNumbers, Raised, Result, Slot, Stack};
 
-pub use stack::{Kind, Raised, Result, Slot, Stack};
-
-use crate::context::Context;
-
-/// The name that error messages give a script.
-pub const CHUNK_NAME: &CStr = c"@user_script";
-
-/// Calls, returns and loop iterations between two questions to the host about stopping.
-const STEPS_PER_POLL: u32 = 1024;
+use crate::context::{Context, Scratch};
 
 /// A function that scripts can call. It returns how many results it left on the stack.
 pub type Native = fn(&mut Stack, &mut Context) -> Result<usize>;
 
 /// The natives of one Lua table, by name.
-pub type Library = &'static [(&'static CStr, Native)];
+pub type Natives = &'static [(&'static str, Native)];
 
-thread_local! {
-    /// The context of the script that this thread is running, or null.
-    static RUNNING: Cell<*mut ()> = const { Cell::new(ptr::null_mut()) };
-    static STEPS_LEFT: Cell<u32> = const { Cell::new(0) };
-}
-
-/// Brings the next question to the host closer, for work that is worth many steps.
-pub fn spend_steps(steps: u32) {
-    STEPS_LEFT.set(STEPS_LEFT.get().saturating_sub(steps));
-}
-
-/// A loaded script.
+/// A value that is kept from one run to the next.
 #[derive(Clone, Copy)]
-pub struct Function(c_int);
+pub struct Kept(c_int);
 
-pub struct Vm {
-    lua: Lua,
-    /// A stack that mlua never touches. Its first slot holds the error handler, and its second the globals.
-    thread: mlua::Thread,
-    /// The registry references of the loaded scripts.
-    functions: Vec<c_int>,
+/// Why a run ended early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// The error is on top of the stack.
+    Raised,
+    /// The message is on top of the stack.
+    Syntax,
+    Memory,
+    Stopped,
 }
 
-const ERROR_HANDLER: Slot = 1;
-const GLOBALS: Slot = 2;
+/// One Lua state. The first slot of its stack holds the error handler, and the second the globals.
+pub struct Vm(*mut ffi::State);
+
+// SAFETY: a state refers to nothing of the thread that made it.
+unsafe impl Send for Vm {}
+
+pub const GLOBALS: Slot = 2;
 
 impl Vm {
-    /// Runs `prelude` with one table for each library, to shape the globals and freeze them.
-    pub fn new(prelude: &str, libraries: &[(&str, Library)]) -> mlua::Result<Self> {
-        number::link();
-        let standard = StdLib::COROUTINE | StdLib::TABLE | StdLib::OS | StdLib::STRING | StdLib::MATH;
-        let lua = Lua::new_with(standard, LuaOptions::new())?;
-        let natives = lua.create_table()?;
-        for (name, library) in libraries {
-            natives.raw_set(*name, library_table(&lua, library)?)?;
-        }
-        natives.raw_set("null", mlua::Value::NULL)?;
-        let prelude = lua.load(prelude).set_name("=prelude").into_function()?;
-        prelude.call::<()>(natives)?;
-        lua.globals().set_safeenv(true);
-
-        let thread = lua.create_thread(prelude)?;
-        let state = thread.state();
-        // SAFETY: the thread is alive and idle, and no memory limit is in force, so nothing here raises an error.
+    /// It has Lua's own libraries, not yet made safe for scripts.
+    pub fn new() -> Self {
+        // SAFETY: no limit is in force and all blocks are small, so nothing here raises an error.
         unsafe {
-            ffi::lua_settop(state, 0);
-            ffi::lua_pushcfunction(state, note_error_line);
-            ffi::lua_pushvalue(state, ffi::LUA_GLOBALSINDEX);
-            (*ffi::lua_callbacks(state)).interrupt = Some(interrupt);
+            let state = ffi::lua_newstate(callbacks::allocate, ptr::null_mut());
+            ffi::ebb_open_libraries(state);
+            ffi::lua_pushcclosure(state, callbacks::note_error_position, 0);
+            ffi::lua_pushvalue(state, ffi::GLOBALS);
+            Self(state)
         }
-        Ok(Self { lua, thread, functions: Vec::new() })
     }
 
-    /// The stack, emptied. Outside `call` no memory limit is in force.
-    pub fn empty_stack(&mut self) -> Stack<'_> {
-        let mut stack = self.stack();
-        stack.truncate(GLOBALS);
-        stack
-    }
-
+    /// The stack as the last run left it. No limit is in force, and no Lua code may be run on it.
     pub fn stack(&mut self) -> Stack<'_> {
-        // SAFETY: the thread lives as long as `self`, and `&mut self` keeps every other user away.
-        unsafe { Stack::new(self.thread.state(), GLOBALS) }
+        // SAFETY: the state lives as long as `self`, and `&mut self` keeps every other user away.
+        unsafe { Stack::new(self.0, GLOBALS) }
     }
 
-    pub fn load(&mut self, bytecode: &crate::source::Bytecode) -> Option<Function> {
-        self.empty_stack().push_function(bytecode, CHUNK_NAME).ok()?;
-        // SAFETY: the function was just pushed.
-        self.functions.push(unsafe { ffi::lua_ref(self.thread.state(), -1) });
-        self.functions.last().copied().map(Function)
-    }
-
-    pub fn unload_all(&mut self) {
-        for reference in self.functions.drain(..) {
-            // SAFETY: each reference came from `lua_ref` and is released once.
-            unsafe { ffi::lua_unref(self.thread.state(), reference) };
+    /// Does `work` on an empty stack, within the limits of the context.
+    pub fn run<Work>(&mut self, context: &mut Context, mut work: Work) -> std::result::Result<(), Failure>
+    where
+        Work: FnMut(&mut Runner) -> std::result::Result<(), Failure>,
+    {
+        unsafe extern "C" fn enter<Call: FnMut(*mut ffi::State)>(state: *mut ffi::State, call: *mut c_void) {
+            // SAFETY: `protect` passes a live closure of this type.
+            unsafe { (*call.cast::<Call>())(state) }
+        }
+        fn protect<Call: FnMut(*mut ffi::State)>(vm: &mut Vm, ceiling: usize, mut call: Call) -> c_int {
+            // SAFETY: the state is idle, with the handler in its slot, and `call` outlives the run.
+            unsafe { ffi::ebb_protect(vm.0, enter::<Call>, ptr::from_mut(&mut call).cast(), ceiling) }
+        }
+        self.stack().truncate(GLOBALS);
+        let limits = context.limits;
+        let ceiling = limits.begin(self.heap_bytes());
+        let mut outcome = Ok(());
+        let status = callbacks::with_context(context, || {
+            // SAFETY: the state is live, and `self` is not used while the closure runs.
+            protect(self, ceiling, |state| outcome = work(&mut Runner { stack: unsafe { Stack::new(state, GLOBALS) } }))
+        });
+        match status {
+            _ if limits.has_stopped() => Err(Failure::Stopped),
+            0 => outcome,
+            ffi::MEMORY_ERROR => Err(Failure::Memory),
+            _ => Err(Failure::Raised),
         }
     }
 
-    /// Lets `set` write to the globals, which are read-only at all other times.
-    pub fn with_globals(&mut self, set: impl FnOnce(&mut Stack, Slot)) {
-        let mut stack = self.empty_stack();
-        stack.set_read_only(GLOBALS, false);
-        set(&mut stack, GLOBALS);
-        stack.set_read_only(GLOBALS, true);
+    pub fn forget(&mut self, kept: Kept) {
+        // SAFETY: the registry is a table. A wrong reference can only lose a value.
+        unsafe { ffi::luaL_unref(self.0, ffi::REGISTRY, kept.0) };
     }
 
-    /// Leaves the function's result, or its error, on top of the stack.
-    pub fn call(&mut self, function: Function, context: &mut Context) -> Result<()> {
-        let state = self.thread.state();
-        // SAFETY: the registry is a table.
-        unsafe { ffi::lua_rawgeti_(state, ffi::LUA_REGISTRYINDEX, function.0) };
-        self.set_memory_limit(self.used_memory() + context.memory_limit);
-        STEPS_LEFT.set(STEPS_PER_POLL);
-        let outer = RUNNING.replace(ptr::from_mut(context).cast());
-        // SAFETY: the callee is on top and the handler in its slot. `context` outlives the call, and until that ends
-        // it is reached through RUNNING alone.
-        let status = unsafe { ffi::lua_pcall(state, 0, 1, ERROR_HANDLER) };
-        RUNNING.set(outer);
-        self.set_memory_limit(0);
-        if status == ffi::LUA_OK { Ok(()) } else { Err(Raised) }
+    pub fn heap_bytes(&self) -> usize {
+        // SAFETY: the state is live.
+        unsafe { ffi::ebb_heap_bytes(self.0) }
     }
 
-    pub fn used_memory(&self) -> usize {
-        self.lua.used_memory()
-    }
-
-    fn set_memory_limit(&self, limit: usize) {
-        self.lua.set_memory_limit(limit).expect("mlua's allocator serves this state");
+    /// Frees all garbage and spare room.
+    pub fn shrink(&mut self) {
+        self.stack().truncate(GLOBALS);
+        // SAFETY: the state is idle.
+        unsafe { ffi::ebb_shrink(self.0) };
     }
 }
 
-fn library_table(lua: &Lua, library: Library) -> mlua::Result<Table> {
-    // SAFETY: each closure's upvalue points to a static `Native`, as `enter_native` expects.
-    unsafe {
-        lua.exec_raw((), |state| {
-            ffi::lua_createtable(state, 0, library.len() as c_int);
-            for (name, native) in library {
-                ffi::lua_pushlightuserdata(state, ptr::from_ref(native).cast_mut().cast());
-                ffi::lua_pushcclosured(state, enter_native, name.as_ptr(), 1);
-                ffi::lua_rawsetfield(state, -2, name.as_ptr());
-            }
-        })
+impl Drop for Vm {
+    fn drop(&mut self) {
+        // SAFETY: the state is idle and not used again. There are no finalizers, since scripts cannot make userdata.
+        unsafe { ffi::lua_close(self.0) };
     }
 }
 
-/// # Safety
-/// The caller is a callback from Luau, and lets go of the context when it returns. Natives run no Lua code while the
-/// context is visible, so no two callbacks hold it at once.
-unsafe fn running<'a>() -> Option<&'a mut Context<'a>> {
-    // SAFETY: `Vm::call` keeps the pointer valid for as long as it is set.
-    unsafe { RUNNING.get().cast::<Context>().as_mut() }
+/// The outermost frame of a run. Only it can run Lua code, so no native holds the context while another is called.
+pub struct Runner<'frame> {
+    pub stack: Stack<'frame>,
 }
 
-unsafe extern "C-unwind" fn enter_native(state: *mut ffi::lua_State) -> c_int {
-    // SAFETY: Luau calls this with a live state, as a closure made by `library_table`. After `Raised` the error is on
-    // top, and this frame has nothing to drop.
-    unsafe {
-        let native = *ffi::lua_tolightuserdata(state, ffi::lua_upvalueindex(1)).cast::<Native>();
-        let context = running().expect("natives are called by scripts only");
-        let mut stack = Stack::new(state, ffi::lua_gettop(state));
-        match native(&mut stack, context) {
-            Ok(results) => (results as c_int).min(stack.top()),
-            Err(Raised) => ffi::lua_error(state),
+impl Runner<'_> {
+    /// Pushes the source as a function. Error messages call it by `name`, less its first character.
+    pub fn compile(&mut self, source: &[u8], name: &std::ffi::CStr) -> std::result::Result<(), Failure> {
+        // SAFETY: the state is live, and the call catches its own errors.
+        match unsafe { ffi::luaL_loadbuffer(self.stack.state, source.as_ptr(), source.len(), name.as_ptr()) } {
+            0 => Ok(()),
+            ffi::SYNTAX_ERROR => Err(Failure::Syntax),
+            ffi::MEMORY_ERROR => Err(Failure::Memory),
+            _ => Err(Failure::Raised),
         }
     }
-}
 
-unsafe extern "C-unwind" fn interrupt(state: *mut ffi::lua_State, collector_phase: c_int) {
-    // The collector may not be interrupted, but its work shows that steps are taking long.
-    if collector_phase >= 0 {
-        return spend_steps(STEPS_PER_POLL / 16);
+    /// Replaces a function and its arguments, on top of the stack, with its first result.
+    #[inline]
+    pub fn call(&mut self, arguments: Slot) {
+        self.stack.expect_pushed(arguments + 1);
+        // SAFETY: the values are there.
+        unsafe { ffi::lua_call(self.stack.state, arguments, 1) };
     }
-    if let Some(left) = STEPS_LEFT.get().checked_sub(1) {
-        return STEPS_LEFT.set(left);
-    }
-    // SAFETY: this is a callback from Luau, at a point where it allows an error.
-    unsafe {
-        let Some(context) = running() else { return };
-        if context.must_stop() {
-            // No steps are granted, so the first one after any `pcall` raises the error again.
-            ffi::lua_pushnil(state);
-            ffi::lua_error(state);
-        }
-    }
-    STEPS_LEFT.set(STEPS_PER_POLL);
-}
 
-/// Runs before the stack unwinds, to find the innermost line of the script. It passes the error on as it is.
-unsafe extern "C-unwind" fn note_error_line(state: *mut ffi::lua_State) -> c_int {
-    // SAFETY: this is a callback from Luau. Zeroes are a valid `lua_Debug`, and "s" fills `source` with a C string.
-    unsafe {
-        let mut frame: ffi::lua_Debug = mem::zeroed();
-        let mut level = 1;
-        while ffi::lua_getinfo(state, level, c"sl".as_ptr(), &mut frame) != 0 {
-            if CStr::from_ptr(frame.source) == CHUNK_NAME
-                && let Some(context) = running()
-            {
-                context.error_line = Some(frame.currentline);
-                break;
-            }
-            level += 1;
-        }
+    /// Lends the buffers of the natives, none of which is running.
+    #[inline]
+    pub fn with_scratch<T>(&mut self, work: impl FnOnce(&mut Stack, &mut Scratch) -> T) -> T {
+        // SAFETY: a runner exists only inside `with_context`, and `&mut self` keeps Lua code from running.
+        work(&mut self.stack, unsafe { callbacks::context() }.scratch)
     }
-    1
 }

@@ -1,15 +1,11 @@
 //! Numbers as Lua 5.1 prints them: `%.14g`.
-//!
-//! Luau prints the shortest text that reads back exactly, so `0.1 + 0.2` or a timestamp in microseconds would give
-//! other keys and values than in Redis. All its conversions (`..`, `tostring`, `table.concat`, `%s`) go through one
-//! function, which is alone in its object file. Defining that symbol here keeps the linker from taking Luau's.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::c_int;
 
 pub const LUA_PRECISION: u8 = 14;
 
-/// Luau's `LUAI_MAXNUM2STR`.
-pub type Digits = [u8; 48];
+/// Lua's `LUAI_MAXNUMBER2STR`.
+pub type Digits = [u8; 32];
 
 /// Prints as `%.{precision}g`, for a precision of up to 17.
 pub fn print(number: f64, precision: u8, digits: &mut Digits) -> &[u8] {
@@ -27,19 +23,16 @@ pub fn print(number: f64, precision: u8, digits: &mut Digits) -> &[u8] {
     &digits[..len as usize]
 }
 
-/// `char* luai_num2str(char* buf, double n)`, which returns the end of the text.
-#[unsafe(export_name = "_Z12luai_num2strPcd")]
-unsafe extern "C" fn print_for_luau(start: *mut c_char, number: f64) -> *mut c_char {
+/// Writes a C string.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ebb_print_number(start: *mut Digits, number: f64) {
     let mut digits = [0; _];
-    let text = print(number, LUA_PRECISION, &mut digits);
-    // SAFETY: Luau passes a buffer as large as `Digits`.
-    unsafe {
-        start.copy_from_nonoverlapping(text.as_ptr().cast(), text.len());
-        start.add(text.len())
-    }
+    print(number, LUA_PRECISION, &mut digits);
+    // SAFETY: Lua passes a buffer of that size.
+    unsafe { start.write(digits) };
 }
 
-/// Makes the linker take the definition above before it looks in Luau's archive.
-pub(super) fn link() {
-    std::hint::black_box(print_for_luau as *const ());
+/// C's cast to `long long` as x86 does it: whatever does not fit becomes the least integer.
+pub fn truncate(number: f64) -> i64 {
+    if number < -(i64::MIN as f64) { number as i64 } else { i64::MIN }
 }

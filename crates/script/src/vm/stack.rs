@@ -1,13 +1,12 @@
-//! A checked view of one call frame's stack. Luau grows the stack by itself as values are pushed.
+//! A checked view of one call frame's stack. The stack grows by itself as values are pushed.
 
 use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
+use std::sync::atomic::AtomicI32;
 use std::{ptr, slice};
 
-use mlua::ffi;
-
-use super::RUNNING;
-use crate::source::Bytecode;
+use super::callbacks::enter_native;
+use super::{Kept, Natives, ffi};
 
 /// A position on the stack, from 1. A function's arguments come first.
 pub type Slot = c_int;
@@ -28,11 +27,32 @@ pub enum Kind {
     Number,
     String,
     Table,
+    Function,
     Other,
 }
 
+impl Kind {
+    #[inline]
+    fn of(tag: c_int) -> Self {
+        match tag {
+            -1 => Self::Absent,
+            0 => Self::Nil,
+            1 => Self::Boolean,
+            2 => Self::Null,
+            3 => Self::Number,
+            4 => Self::String,
+            5 => Self::Table,
+            6 => Self::Function,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// What a table of natives may have for itself, out of any script's reach.
+pub type OwnNumbers = [AtomicI32; 10];
+
 pub struct Stack<'frame> {
-    pub(super) state: *mut ffi::lua_State,
+    pub(super) state: *mut ffi::State,
     /// The slots up to here are never popped or overwritten, so their strings live as long as the frame.
     arguments: Slot,
     frame: PhantomData<&'frame mut ()>,
@@ -41,8 +61,8 @@ pub struct Stack<'frame> {
 /// Calls the C API on `$stack`'s state.
 macro_rules! api {
     ($stack:ident.$function:ident($($argument:expr),*)) => {
-        // SAFETY: the state is live (see `new`). Luau reads a positive slot past the top as "no value"; each method
-        // checks whatever else its call requires, with `expect_table` and `expect_pushed`.
+        // SAFETY: the state is live (see `new`). Lua reads a positive slot past the top as "no value", and the `ebb_`
+        // functions check their tables. Each method checks whatever else its call requires.
         unsafe { ffi::$function($stack.state, $($argument),*) }
     };
 }
@@ -50,7 +70,7 @@ macro_rules! api {
 impl<'frame> Stack<'frame> {
     /// # Safety
     /// `state` stays live for `'frame`, holds at least `arguments` values, and has no other user meanwhile.
-    pub(super) unsafe fn new(state: *mut ffi::lua_State, arguments: Slot) -> Self {
+    pub(super) unsafe fn new(state: *mut ffi::State, arguments: Slot) -> Self {
         Self { state, arguments, frame: PhantomData }
     }
 
@@ -66,16 +86,7 @@ impl<'frame> Stack<'frame> {
     #[inline]
     pub fn kind(&self, slot: Slot) -> Kind {
         assert!(slot > 0);
-        match api!(self.lua_type(slot)) {
-            ffi::LUA_TNONE => Kind::Absent,
-            ffi::LUA_TNIL => Kind::Nil,
-            ffi::LUA_TBOOLEAN => Kind::Boolean,
-            ffi::LUA_TLIGHTUSERDATA => Kind::Null,
-            ffi::LUA_TNUMBER => Kind::Number,
-            ffi::LUA_TSTRING => Kind::String,
-            ffi::LUA_TTABLE => Kind::Table,
-            _ => Kind::Other,
-        }
+        Kind::of(api!(self.lua_type(slot)))
     }
 
     pub fn type_name(&self, slot: Slot) -> &'static str {
@@ -95,9 +106,14 @@ impl<'frame> Stack<'frame> {
     #[inline]
     pub fn number(&self, slot: Slot) -> Option<f64> {
         assert!(slot > 0);
-        let mut is_number = 0;
-        let number = api!(self.lua_tonumberx(slot, &mut is_number));
-        (is_number != 0).then_some(number)
+        let number = api!(self.lua_tonumber(slot));
+        (number != 0.0 || api!(self.lua_isnumber(slot)) != 0).then_some(number)
+    }
+
+    /// What `tostring` prints for a function or a coroutine.
+    pub fn address(&self, slot: Slot) -> usize {
+        assert!(slot > 0);
+        api!(self.lua_topointer(slot)).addr()
     }
 
     /// A string, or a number, which is turned into a string in its slot.
@@ -118,8 +134,8 @@ impl<'frame> Stack<'frame> {
         assert!(slot > 0);
         let mut len = 0;
         let start = api!(self.lua_tolstring(slot, &mut len));
-        // SAFETY: Luau's strings neither change nor move.
-        (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start.cast(), len) })
+        // SAFETY: Lua's strings neither change nor move.
+        (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start, len) })
     }
 
     pub fn push_nil(&mut self) {
@@ -141,28 +157,60 @@ impl<'frame> Stack<'frame> {
 
     #[inline]
     pub fn push_bytes(&mut self, value: &[u8]) {
-        api!(self.lua_pushlstring_(value.as_ptr().cast(), value.len()));
+        api!(self.lua_pushlstring(value.as_ptr(), value.len()));
+    }
+
+    /// It has room for so many elements. Fields are never provided for, since that would change their order.
+    #[inline]
+    pub fn push_table(&mut self, elements: usize) -> Slot {
+        api!(self.ebb_push_table(elements.min(1 << 26) as c_int))
+    }
+
+    pub fn push_copy(&mut self, slot: Slot) {
+        assert!(0 < slot && slot <= self.top());
+        api!(self.lua_pushvalue(slot));
+    }
+
+    /// Pushes a table of natives, which share `numbers` if there are any.
+    pub fn push_natives(&mut self, natives: Natives, numbers: Option<OwnNumbers>) -> Slot {
+        let table = self.push_table(0);
+        if let Some(numbers) = numbers {
+            let room = api!(self.lua_newuserdata(size_of::<OwnNumbers>()));
+            // SAFETY: userdata is aligned for any type.
+            unsafe { room.cast::<OwnNumbers>().write(numbers) };
+        } else {
+            self.push_nil();
+        }
+        for (name, native) in natives {
+            api!(self.lua_pushlightuserdata(ptr::from_ref(native).cast()));
+            self.push_copy(table + 1);
+            api!(self.lua_pushcclosure(enter_native, 2));
+            self.set_field(table, name);
+        }
+        self.truncate(table);
+        table
+    }
+
+    /// The numbers of the native that is running.
+    pub fn own_numbers(&self) -> Option<&'frame OwnNumbers> {
+        // SAFETY: see `push_natives`. Userdata does not move, and lives as long as the native.
+        unsafe { ffi::lua_touserdata(self.state, ffi::upvalue(2)).cast::<OwnNumbers>().as_ref() }
+    }
+
+    /// Pops a value and keeps it until it is [forgotten](super::Vm::forget).
+    pub fn keep(&mut self) -> Kept {
+        self.expect_pushed(1);
+        Kept(api!(self.luaL_ref(ffi::REGISTRY)))
     }
 
     #[inline]
-    pub fn push_table(&mut self, elements: usize, fields: usize) -> Slot {
-        let hint = |count: usize| count.min(1 << 24) as c_int;
-        api!(self.lua_createtable(hint(elements), hint(fields)));
-        self.top()
+    pub fn push_kept(&mut self, kept: Kept) {
+        api!(self.lua_rawgeti(ffi::REGISTRY, kept.0));
     }
 
     /// Pushes "name:line: " for the Lua code that called this native.
     pub(super) fn push_position(&mut self) {
         api!(self.luaL_where(1));
-    }
-
-    pub fn push_function(&mut self, bytecode: &Bytecode, name: &CStr) -> Result<()> {
-        let code = bytecode.as_bytes();
-        // Loading looks globals up, which may run the prelude's `__index`. It catches its own errors.
-        let context = RUNNING.replace(ptr::null_mut());
-        let status = api!(self.luau_load(name.as_ptr(), code.as_ptr().cast(), code.len(), 0));
-        RUNNING.set(context);
-        if status == 0 { Ok(()) } else { Err(Raised) }
     }
 
     /// Joins the `count` strings on top into one.
@@ -181,28 +229,22 @@ impl<'frame> Stack<'frame> {
     /// Pops everything above `slot`.
     #[inline]
     pub fn truncate(&mut self, slot: Slot) {
-        assert!(slot >= self.arguments);
+        assert!(self.arguments <= slot && slot <= self.top());
         api!(self.lua_settop(slot));
     }
 
     /// Pushes `table[index]`. Like all table access here, it ignores metamethods.
     #[inline]
     pub fn push_element(&mut self, table: Slot, index: usize) -> Kind {
-        self.expect_table(table);
-        match c_int::try_from(index) {
-            Ok(index) => drop(api!(self.lua_rawgeti_(table, index))),
-            Err(_) => self.push_nil(),
-        }
-        self.kind(self.top())
+        Kind::of(api!(self.ebb_push_element(table, index as c_int)))
     }
 
     /// Pushes `table.name` if it is of that kind.
     #[inline]
-    pub fn push_field(&mut self, table: Slot, name: &CStr, kind: Kind) -> Option<Slot> {
-        self.expect_table(table);
-        api!(self.lua_rawgetfield(table, name.as_ptr()));
+    pub fn push_field(&mut self, table: Slot, name: &str, kind: Kind) -> Option<Slot> {
+        let found = Kind::of(api!(self.ebb_push_field(table, name.as_ptr(), name.len())));
         let field = self.top();
-        if self.kind(field) == kind {
+        if found == kind {
             return Some(field);
         }
         self.truncate(field - 1);
@@ -212,9 +254,20 @@ impl<'frame> Stack<'frame> {
     /// Pushes a key and its value, and returns the cursor of the next entry. The first cursor is 0.
     #[inline]
     pub fn push_entry(&mut self, table: Slot, cursor: u32) -> Option<u32> {
-        self.expect_table(table);
         let cursor = c_int::try_from(cursor).ok()?;
-        api!(self.lua_rawiter(table, cursor)).try_into().ok()
+        Some(api!(self.ebb_push_entry(table, cursor)) as u32).filter(|&next| next > 0)
+    }
+
+    /// If not, all its keys are integers.
+    #[inline]
+    pub fn may_have_fields(&self, table: Slot) -> bool {
+        api!(self.ebb_may_have_fields(table)) != 0
+    }
+
+    /// How many elements there are before the first nil.
+    #[inline]
+    pub fn sequence_len(&self, table: Slot) -> usize {
+        api!(self.ebb_sequence_len(table)) as usize
     }
 
     pub fn push_metatable(&mut self, table: Slot) -> Option<Slot> {
@@ -225,17 +278,15 @@ impl<'frame> Stack<'frame> {
     /// Pops a value into `table[index]`.
     #[inline]
     pub fn set_element(&mut self, table: Slot, index: usize) {
-        self.expect_table(table);
         self.expect_pushed(1);
-        api!(self.lua_rawseti_(table, index as c_int));
+        api!(self.ebb_set_element(table, index as c_int));
     }
 
-    /// Pops a value into `table.name`.
+    /// Pops a value into `table.name`, even if the table is read-only.
     #[inline]
-    pub fn set_field(&mut self, table: Slot, name: &CStr) {
-        self.expect_table(table);
+    pub fn set_field(&mut self, table: Slot, name: &str) {
         self.expect_pushed(1);
-        api!(self.lua_rawsetfield(table, name.as_ptr()));
+        api!(self.ebb_set_field(table, name.as_ptr(), name.len()));
     }
 
     /// Pops a value and the key under it into `table`.
@@ -254,24 +305,24 @@ impl<'frame> Stack<'frame> {
         api!(self.lua_setmetatable(table));
     }
 
-    pub(super) fn set_read_only(&mut self, table: Slot, read_only: bool) {
-        self.expect_table(table);
-        api!(self.lua_setreadonly(table, read_only.into()));
+    pub fn set_read_only(&mut self, table: Slot, read_only: bool) {
+        api!(self.ebb_set_read_only(table, read_only.into()));
     }
 
-    pub fn collect_garbage(&mut self) {
-        api!(self.lua_gc(ffi::LUA_GCCOLLECT, 0));
+    /// Counts memory outside Lua's heap against the run, before it is taken. It collects garbage if need be, and
+    /// raises an error if that does not help.
+    pub fn charge(&mut self, bytes: usize) {
+        api!(self.ebb_charge(bytes.min(1 << 60)));
     }
 
-    /// The name of the native that is running.
-    pub(super) fn function_name(&self) -> &'frame str {
-        // SAFETY: zeroes are a valid `lua_Debug`.
-        let mut frame: ffi::lua_Debug = unsafe { std::mem::zeroed() };
-        if api!(self.lua_getinfo(0, c"n".as_ptr(), &mut frame)) == 0 || frame.name.is_null() {
-            return "?";
-        }
-        // SAFETY: the name is a C string that lives as long as the function.
-        unsafe { CStr::from_ptr(frame.name) }.to_str().unwrap_or("?")
+    pub fn discharge(&mut self, bytes: usize) {
+        api!(self.ebb_discharge(bytes));
+    }
+
+    /// Brings the next question about stopping closer. A step is worth a jump, a call or 16 bytes of copying.
+    #[inline]
+    pub fn spend_steps(&mut self, steps: usize) {
+        api!(self.ebb_spend_steps(steps as isize));
     }
 
     #[inline]
@@ -280,7 +331,7 @@ impl<'frame> Stack<'frame> {
     }
 
     #[inline]
-    fn expect_pushed(&self, count: Slot) {
+    pub(super) fn expect_pushed(&self, count: Slot) {
         assert!(count > 0 && self.top() - count >= self.arguments);
     }
 }

@@ -1,5 +1,5 @@
-use super::{ARRAY_MARK, MAX_NESTING, Settings, expect_one_argument};
-use crate::context::Context;
+use super::{ARRAY_MARK, MAX_NESTING, Values, expect_one_argument};
+use crate::context::{Buffer, Context};
 use crate::convert::{push_wrapped, until_nul};
 use crate::vm::{Raised, Result, Stack};
 
@@ -9,11 +9,11 @@ pub fn decode(stack: &mut Stack, context: &mut Context) -> Result<usize> {
     if matches!(text, [0, _, ..] | [_, 0, ..]) {
         return Err(stack.fail("JSON parser does not support UTF-16 or UTF-32"));
     }
-    let (text, settings) = (until_nul(text), &context.json);
+    let (text, settings) = (until_nul(text), &Values::of(stack, context));
     let mut decoder = Decoder { text, at: 0, token_start: 0, string: &mut context.scratch.bytes, settings };
-    let first = decoder.token();
+    let first = decoder.token(stack);
     decoder.value(stack, first, 0)?;
-    match decoder.token() {
+    match decoder.token(stack) {
         Token::End => Ok(1),
         other => Err(decoder.unexpected(stack, other, "the end")),
     }
@@ -54,8 +54,8 @@ struct Decoder<'a> {
     text: &'a [u8],
     at: usize,
     token_start: usize,
-    string: &'a mut Vec<u8>,
-    settings: &'a Settings,
+    string: &'a mut Buffer<u8>,
+    settings: &'a Values,
 }
 
 impl Decoder<'_> {
@@ -79,8 +79,8 @@ impl Decoder<'_> {
     }
 
     fn object(&mut self, stack: &mut Stack, depth: usize) -> Result<()> {
-        let table = stack.push_table(0, 0);
-        let mut token = self.token();
+        let table = stack.push_table(0);
+        let mut token = self.token(stack);
         if token == Token::Punctuation(b'}') {
             return Ok(());
         }
@@ -89,14 +89,14 @@ impl Decoder<'_> {
                 return Err(self.unexpected(stack, token, "object key string"));
             }
             stack.push_bytes(self.string);
-            match self.token() {
-                Token::Punctuation(b':') => token = self.token(),
+            match self.token(stack) {
+                Token::Punctuation(b':') => token = self.token(stack),
                 other => return Err(self.unexpected(stack, other, "colon")),
             }
             self.value(stack, token, depth)?;
             stack.set_entry(table);
-            match self.token() {
-                Token::Punctuation(b',') => token = self.token(),
+            match self.token(stack) {
+                Token::Punctuation(b',') => token = self.token(stack),
                 Token::Punctuation(b'}') => return Ok(()),
                 other => return Err(self.unexpected(stack, other, "comma or object end")),
             }
@@ -104,12 +104,12 @@ impl Decoder<'_> {
     }
 
     fn array(&mut self, stack: &mut Stack, depth: usize) -> Result<()> {
-        let table = stack.push_table(0, 0);
+        let table = stack.push_table(0);
         if self.settings.mark_arrays {
             push_wrapped(stack, ARRAY_MARK, |stack| stack.push_boolean(true));
             stack.set_metatable(table);
         }
-        let (mut token, mut len) = (self.token(), 0);
+        let (mut token, mut len) = (self.token(stack), 0);
         if token == Token::Punctuation(b']') {
             return Ok(());
         }
@@ -117,8 +117,8 @@ impl Decoder<'_> {
             self.value(stack, token, depth)?;
             len += 1;
             stack.set_element(table, len);
-            match self.token() {
-                Token::Punctuation(b',') => token = self.token(),
+            match self.token(stack) {
+                Token::Punctuation(b',') => token = self.token(stack),
                 Token::Punctuation(b']') => return Ok(()),
                 other => return Err(self.unexpected(stack, other, "comma or array end")),
             }
@@ -130,14 +130,15 @@ impl Decoder<'_> {
         stack.fail(format_args!("Expected {expected} but found {found} at character {at}"))
     }
 
-    fn token(&mut self) -> Token {
+    fn token(&mut self, stack: &mut Stack) -> Token {
+        stack.spend_steps(1);
         self.at += self.text[self.at..].iter().take_while(|byte| b" \t\n\r".contains(byte)).count();
         self.token_start = self.at;
         let rest = &self.text[self.at..];
         let (token, len) = match rest {
             [] => (Token::End, 0),
             [byte @ (b'{' | b'}' | b'[' | b']' | b':' | b','), ..] => (Token::Punctuation(*byte), 1),
-            [b'"', ..] => return self.string(),
+            [b'"', ..] => return self.string(stack),
             _ if rest.starts_with(b"true") => (Token::Boolean(true), 4),
             _ if rest.starts_with(b"false") => (Token::Boolean(false), 5),
             _ if rest.starts_with(b"null") => (Token::Null, 4),
@@ -147,13 +148,13 @@ impl Decoder<'_> {
         token
     }
 
-    fn string(&mut self) -> Token {
-        self.string.clear();
+    fn string(&mut self, stack: &mut Stack) -> Token {
+        self.string.emptied();
         self.at += 1;
         let problem = loop {
             let rest = &self.text[self.at..];
             let plain = memchr::memchr2(b'"', b'\\', rest).unwrap_or(rest.len());
-            self.string.extend_from_slice(&rest[..plain]);
+            self.string.extend(stack, &rest[..plain]);
             self.at += plain;
             let (character, len) = match rest[plain..] {
                 [] => break "unexpected end of string",
@@ -173,7 +174,7 @@ impl Decoder<'_> {
                 },
                 _ => break "invalid escape code",
             };
-            self.string.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+            self.string.extend(stack, character.encode_utf8(&mut [0; 4]).as_bytes());
             self.at += len;
         };
         self.token_start = self.at;
