@@ -34,7 +34,5 @@ pub fn usage() -> ProcessUsage {
 /// Failure is harmless: the store then keeps its small pages.
 pub fn collapse_store_pages() {
     const CHUNKS_AT_A_TIME: usize = 8;
-    let _ = disable_transparent_huge_pages(false);
-    store::pages::collapse_full_chunks(CHUNKS_AT_A_TIME);
-    let _ = disable_transparent_huge_pages(true);
+    store::pages::collapse_full_chunks(CHUNKS_AT_A_TIME, |is_allowed| _ = disable_transparent_huge_pages(!is_allowed));
 }

@@ -3,7 +3,7 @@
 //! Fine classes would leave a small shard with hundreds of nearly empty pages. So a size uses its coarse class (steps
 //! of 12%) until that class is large, and only then its fine one (steps of 3%, and of 2 bytes up to 128).
 
-use crate::pages::{CACHE_LINE, Page, PageSize, prefetch};
+use crate::pages::{CACHE_LINE, Page, PageSize, SYSTEM_PAGE, prefetch};
 
 pub(crate) const MAX_SLOT: usize = 18 << 10;
 const MIN_SLOT: usize = 16;
@@ -12,7 +12,6 @@ pub(crate) const MAX_SLABS: usize = 1 << (32 - SLOT_BITS);
 const LARGEST_IN_SMALL_PAGE: usize = 512;
 /// A coarse class hands over to its fine classes once it has this many pages.
 const COARSE_PAGES: usize = 24;
-const SYSTEM_PAGE: usize = 4096;
 /// The first byte of a free slot. No entry begins with it.
 const FREE: u8 = 0xff;
 const NO_SLOT: u16 = u16::MAX;
@@ -60,7 +59,8 @@ impl Slab {
     }
 
     fn resident(&self) -> usize {
-        self.range(self.fresh).start.next_multiple_of(SYSTEM_PAGE)
+        let mask = *SYSTEM_PAGE - 1;
+        ((self.range(self.fresh).start + mask) & !mask).min(self.page.len())
     }
 }
 

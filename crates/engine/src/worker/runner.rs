@@ -211,6 +211,7 @@ impl<'e> Runner<'e> {
                 env.services.ring(id);
             }
         }
+        store::pages::release_dropped();
     }
 
     /// Brings the budget up to date with the leased shards, and serves the clients that were woken there.
