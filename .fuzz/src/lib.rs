@@ -30,6 +30,8 @@ impl Host for Clock {
 
     fn wake(&self, _: ShardId) {}
 
+    fn sleep(&self, _: Duration) {}
+
     fn is_connected(&self, _: &Peer) -> bool {
         true
     }

@@ -5,7 +5,7 @@ use ebbcache_fuzz::Server;
 use engine::{Engine, LoadError, Loader};
 
 fn load(engine: &Engine, file: &[u8]) -> Result<(), LoadError> {
-    let mut loader = Loader::new(engine, file, file.len() as u64)?;
+    let mut loader = Loader::new(engine, file)?;
     while let Some(parts) = loader.next_parts()? {
         parts.into_iter().try_for_each(|part| part.insert(engine))?;
     }

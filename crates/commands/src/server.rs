@@ -24,7 +24,7 @@ impl Server {
         Self {
             shards: Shards::new(&services),
             blocked: Blocked::default(),
-            snapshots: Snapshots::new(services.shard_count(), services.wall_millis()),
+            snapshots: Snapshots::new(services.shard_count(), services.wall_millis(), services.host.clone()),
             scripts: Scripts::new(services.shard_count()),
             services,
         }

@@ -69,6 +69,10 @@ impl Host for Process {
         self.loop_wakers[home.index()].wake().expect("an eventfd takes a write");
     }
 
+    fn sleep(&self, duration: Duration) {
+        std::thread::sleep(duration);
+    }
+
     fn is_connected(&self, peer: &Peer) -> bool {
         socket::is_connected(peer.descriptor)
     }

@@ -16,7 +16,6 @@ use crate::snapshots::{self, Load};
 use crate::socket::Epoll;
 use crate::{allocator, listeners, logging, metrics, pinning, systemd};
 
-
 pub fn run(mut settings: Settings) -> anyhow::Result<()> {
     allocator::tune();
     let poll = Poll::new()?;
@@ -56,7 +55,9 @@ pub fn run(mut settings: Settings) -> anyhow::Result<()> {
             log::info!("Ready to accept connections on {addresses} (shards: {shards}, io-backend: {backend})");
             if let Some(load) = load {
                 systemd::loading();
-                let load = || load.run().inspect(|()| systemd::ready()).inspect_err(|_| process.request_shutdown());
+                let load = || {
+                    load.run(process.backend).inspect(|()| systemd::ready()).inspect_err(|_| process.request_shutdown())
+                };
                 loading = Some(thread::Builder::new().name("load".into()).spawn_scoped(scope, load)?);
             } else {
                 systemd::ready();

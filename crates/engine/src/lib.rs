@@ -13,7 +13,7 @@ pub use commands::{Command, commands, decoder};
 pub use engine::Engine;
 pub use keyspace::ShardReport;
 pub use keyspace::snapshots::{LoadProgress, Persistence, Save};
-pub use loader::{LoadError, Loader, Part};
+pub use loader::{BLOCKS_PER_SHARD, LoadError, Loader, Part, announce_load};
 pub use services::stats::Stat;
 use services::sync;
 pub use services::{Flow, Host, Peer, Poller, ProcessMemory, ProcessUsage, Readiness, ShardId, Stream, Token};

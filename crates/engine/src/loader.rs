@@ -1,24 +1,28 @@
-//! Fills the shards from a file at start. One thread frames and routes its records; others decode and insert them.
+//! Fills the shards from a snapshot. One thread frames and routes its records; others decode and insert them. A long
+//! record is built by the first, as it arrives.
 
+use std::cell::Cell;
 use std::io::Read;
 use std::sync::Arc;
 
-use rdb::{Block, Decoder, Fault, Frame, Reader};
-use store::{Db, KeyHash, Store};
+use commands::{Reach, decoder};
+use keyspace::Shard;
+use keyspace::snapshots::LoadProgress;
+use rdb::{Block, Decoder, Fault, Frame, Heading, LongRecord, Reader, Section};
+use services::Conditions;
+use store::{Db, KeyHash, Record, Store};
 
 use crate::worker::Runner;
 use crate::{Engine, ShardId};
-use commands::Reach;
-use commands::decoder;
-use keyspace::snapshots::LoadProgress;
-use services::Conditions;
 
 /// How many keys are prefetched together.
 const PREFETCHED: usize = 32;
 /// Room is made after this many keys.
-const KEYS_PER_LEASE: usize = 8 * PREFETCHED;
-/// The loader's own buffers count against the limit too.
-const BUFFER_ALLOWANCE: usize = 4 << 20;
+const KEYS_PER_LOCK: usize = 8 * PREFETCHED;
+/// How many blocks a shard may have: those that wait for it, and the one that it decodes.
+pub const BLOCKS_PER_SHARD: usize = 3;
+/// Longer records are never held whole, however much memory there is.
+const LONGEST_FRAMED: usize = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -34,50 +38,51 @@ pub enum LoadError {
 pub struct Part {
     pub shard: ShardId,
     block: Arc<Block>,
-    keys: Vec<(KeyHash, Db, Frame)>,
+    keys: Vec<(KeyHash, Frame)>,
 }
 
-/// Clients get LOADING from when this is made until it is [finished](Self::finish).
 pub struct Loader<'e, R> {
     engine: &'e Engine,
     reader: Reader<R>,
     frames: Vec<Frame>,
+    evicted_before: u64,
+}
+
+/// Clients get LOADING from now until a [`Loader`] has finished. `total_bytes` is for show, and may be 0 if unknown.
+pub fn announce_load(engine: &Engine, total_bytes: u64) {
+    let progress = LoadProgress { started: engine.services().wall_millis(), total_bytes, ..LoadProgress::default() };
+    engine.server.snapshots.note_load(|load| *load = progress);
+    engine.services().set_condition(Conditions::LOADING, true);
 }
 
 impl<'e, R: Read> Loader<'e, R> {
-    /// Call this before the loops start.
-    pub fn new(engine: &'e Engine, file: R, total_bytes: u64) -> Result<Self, LoadError> {
-        let started = engine.order.tick(&*engine.services().host);
-        engine
-            .server
-            .snapshots
-            .note_load(|load| *load = LoadProgress { started, total_bytes, ..LoadProgress::default() });
-        engine.services().set_condition(Conditions::LOADING, true);
-        let largest_value = Some(engine.services().budget.limit()).filter(|&limit| limit > 0).unwrap_or(usize::MAX);
-        Ok(Self { engine, reader: Reader::new(file, largest_value)?, frames: Vec::new() })
+    /// `file` must end where the snapshot does.
+    pub fn new(engine: &'e Engine, file: R) -> Result<Self, LoadError> {
+        let limit = Some(engine.services().budget.limit()).filter(|&limit| limit > 0).unwrap_or(usize::MAX);
+        let blocks = BLOCKS_PER_SHARD * engine.services().shard_count() + 1;
+        let reader = Reader::new(file, limit, LONGEST_FRAMED.min(limit / 64 / blocks))?;
+        Ok(Self { engine, reader, frames: Vec::new(), evicted_before: evicted_keys(engine) })
     }
 
     /// The next block, split by shard, less the keys that have expired. `None` at the end of a sound file.
     pub fn next_parts(&mut self) -> Result<Option<Vec<Part>>, LoadError> {
-        let Some(block) = self.reader.next_block(&mut self.frames)?.map(Arc::new) else { return Ok(None) };
-        let (engine, count) = (self.engine, self.frames.len());
-        let (now, databases) = (engine.order.tick(&*engine.services().host), engine.settings().databases as u64);
-        let share = count / engine.services().shard_count() * 9 / 8;
-        let part = |shard| Part { shard, block: block.clone(), keys: Vec::with_capacity(share) };
-        let mut parts: Vec<Part> = engine.shard_ids().map(part).collect();
-        for frame in self.frames.drain(..).filter(|frame| !frame.deadline.has_passed(now)) {
-            if frame.db >= databases {
-                return Err(LoadError::Database { offset: block.offset_of(&frame), db: frame.db });
+        let engine = self.engine;
+        let (parts, found, kept) = match self.reader.next_section(&mut self.frames)? {
+            None => return Ok(None),
+            Some(Section::Long(long)) => (Vec::new(), 1, usize::from(insert_long(engine, long)?)),
+            Some(Section::Block(block)) => {
+                let (found, parts) = (self.frames.len(), split(engine, Arc::new(block), &mut self.frames)?);
+                let kept = parts.iter().map(|part| part.keys.len()).sum();
+                (parts, found, kept)
             }
-            let hash = engine.services().hasher.hash(&block.key(&frame)?);
-            parts[engine.services().shard_of(hash).index()].keys.push((hash, Db(frame.db as u16), frame));
+        };
+        if let Some(library) = self.reader.take_libraries().first() {
+            return Err(rdb::Error { offset: library.offset, fault: Fault::Unsupported("a function library") }.into());
         }
-        parts.retain(|part| !part.keys.is_empty());
-        let kept: usize = parts.iter().map(|part| part.keys.len()).sum();
         engine.server.snapshots.note_load(|progress| {
             progress.loaded_bytes = self.reader.offset();
             progress.keys_loaded += kept as u64;
-            progress.keys_expired += (count - kept) as u64;
+            progress.keys_expired += (found - kept) as u64;
         });
         Ok(Some(parts))
     }
@@ -87,51 +92,129 @@ impl<'e, R: Read> Loader<'e, R> {
         self.engine.services().conditions().contains(Conditions::STOPPING)
     }
 
-    /// Every part has been inserted.
-    pub fn finish(self) {
-        self.engine.services().set_condition(Conditions::LOADING, false);
-        self.engine.services().request_purge();
+    /// Every part has been inserted. Returns how many of the keys were evicted again.
+    pub fn finish(self) -> u64 {
+        let Self { engine, evicted_before, .. } = self;
+        drop(self);
+        if evicted_keys(engine) > evicted_before {
+            make_room(engine, ShardId(0));
+        }
+        engine.services().request_purge();
+        let evicted = evicted_keys(engine) - evicted_before;
+        engine.services().set_condition(Conditions::LOADING, false);
+        evicted
     }
+}
+
+fn split(engine: &Engine, block: Arc<Block>, frames: &mut Vec<Frame>) -> Result<Vec<Part>, LoadError> {
+    let services = engine.services();
+    let (now, databases) = (services.wall_millis(), engine.settings().databases);
+    let share = frames.len() / services.shard_count() * 9 / 8;
+    let part = |shard| Part { shard, block: block.clone(), keys: Vec::with_capacity(share) };
+    let mut parts: Vec<Part> = engine.shard_ids().map(part).collect();
+    for frame in frames.drain(..).filter(|frame| !frame.heading.deadline.has_passed(now)) {
+        check_db(&frame.heading, databases, block.offset_of(&frame))?;
+        let hash = services.hasher.hash(&block.key(&frame)?);
+        parts[services.shard_of(hash).index()].keys.push((hash, frame));
+    }
+    parts.retain(|part| !part.keys.is_empty());
+    Ok(parts)
+}
+
+#[inline]
+fn check_db(&Heading { db, .. }: &Heading, databases: usize, offset: u64) -> Result<(), LoadError> {
+    if db < databases as u64 { Ok(()) } else { Err(LoadError::Database { offset, db }) }
+}
+
+/// Returns false if it had expired. The value counts against `maxmemory` while it grows.
+fn insert_long(engine: &Engine, mut long: LongRecord<impl Read>) -> Result<bool, LoadError> {
+    let (services, heading, offset) = (engine.services(), long.heading, long.offset);
+    if heading.deadline.has_passed(services.wall_millis()) {
+        long.skip()?;
+        return Ok(false);
+    }
+    check_db(&heading, engine.settings().databases, offset)?;
+    let hash = services.hasher.hash(&long.key);
+    let (shard, claimed, fits) = (services.shard_of(hash), Cell::new(0), Cell::new(true));
+    let grow_to = |bytes| {
+        services.budget.relend(claimed.replace(bytes), bytes);
+        fits.set(has_room(engine, shard));
+        fits.get()
+    };
+    let record = long.decode(&decoder(&engine.settings(), services.seed), &grow_to);
+    services.budget.relend(claimed.get(), 0);
+    if let Some(record) = if fits.get() { record? } else { return Err(LoadError::Memory { offset }) } {
+        with_shard(engine, shard, |shard| insert(&mut shard.store, hash, &long.key, record, &heading, offset))?;
+    }
+    Ok(true)
 }
 
 impl Part {
     /// Any thread may do this. Evicts as the policy allows.
     pub fn insert(self, engine: &Engine) -> Result<(), LoadError> {
-        let (mut runner, mut reach) = (Runner::new(engine, self.shard), Reach::nothing(&engine.server));
-        reach.add_shard(self.shard);
-        let decoder = decoder(runner.settings(), engine.services().seed);
-        for keys in self.keys.chunks(KEYS_PER_LEASE) {
-            runner.lease(&reach).expect("no script runs while a file loads");
-            let store = &mut runner.leased().0[0].store;
-            let inserted = keys.chunks(PREFETCHED).try_for_each(|group| self.insert_group(store, group, &decoder));
-            runner.yield_leases();
-            inserted?;
-            // A cache that was full when it was saved must load, though it may come out a little larger.
-            let slack = (engine.services().budget.limit() / 32 + BUFFER_ALLOWANCE) as isize;
-            if runner.make_room(0).is_err() && engine.services().budget.room() < -slack {
-                return Err(LoadError::Memory { offset: self.block.offset_of(&keys[0].2) });
+        let decoder = decoder(&engine.settings(), engine.services().seed);
+        for keys in self.keys.chunks(KEYS_PER_LOCK) {
+            with_shard(engine, self.shard, |shard| {
+                keys.chunks(PREFETCHED).try_for_each(|group| self.insert_group(&mut shard.store, group, &decoder))
+            })?;
+            if !has_room(engine, self.shard) {
+                return Err(LoadError::Memory { offset: self.block.offset_of(&keys[0].1) });
             }
         }
         Ok(())
     }
 
-    fn insert_group(
-        &self,
-        store: &mut Store,
-        keys: &[(KeyHash, Db, Frame)],
-        decoder: &Decoder,
-    ) -> Result<(), LoadError> {
-        keys.iter().for_each(|&(hash, db, _)| store.prefetch_bucket(db, hash));
-        for &(hash, db, ref frame) in keys {
-            let Some(record) = self.block.record(frame, decoder)? else { continue };
-            let key = self.block.key(frame)?;
-            if store.find(db, hash, &key).is_some() {
-                let fault = Fault::Damaged("a key comes twice");
-                return Err(rdb::Error { offset: self.block.offset_of(frame), fault }.into());
+    fn insert_group(&self, store: &mut Store, keys: &[(KeyHash, Frame)], decoder: &Decoder) -> Result<(), LoadError> {
+        keys.iter().for_each(|(hash, frame)| store.prefetch_bucket(Db(frame.heading.db as u16), *hash));
+        for (hash, frame) in keys {
+            if let Some(record) = self.block.record(frame, decoder)? {
+                insert(store, *hash, &self.block.key(frame)?, record, &frame.heading, self.block.offset_of(frame))?;
             }
-            let at = store.insert(db, hash, &key, record);
-            store.set_history(at, frame.history.idle_seconds, frame.history.frequency);
         }
         Ok(())
     }
+}
+
+#[inline(always)]
+fn insert(
+    store: &mut Store,
+    hash: KeyHash,
+    key: &[u8],
+    record: Record,
+    &Heading { db, history, .. }: &Heading,
+    offset: u64,
+) -> Result<(), LoadError> {
+    if store.find(Db(db as u16), hash, key).is_some() {
+        return Err(rdb::Error { offset, fault: Fault::Damaged("a key comes twice") }.into());
+    }
+    let at = store.insert(Db(db as u16), hash, key, record);
+    store.set_history(at, history.idle_seconds, history.frequency);
+    Ok(())
+}
+
+/// A cache that was full when it was saved must load whole, though it may come out a little larger. So nothing is
+/// evicted, or refused, within a margin.
+fn has_room(engine: &Engine, home: ShardId) -> bool {
+    let budget = &engine.services().budget;
+    let is_within_margin = || budget.room() >= -((budget.limit() / 32 + (1 << 20)) as isize);
+    is_within_margin() || make_room(engine, home) || is_within_margin()
+}
+
+fn evicted_keys(engine: &Engine) -> u64 {
+    engine.shard_ids().map(|id| with_shard(engine, id, |shard| shard.stats.evicted_keys)).sum()
+}
+
+/// Evicts until the budget is no longer overdrawn. Returns false if the policy does not let it.
+fn make_room(engine: &Engine, home: ShardId) -> bool {
+    Runner::new(engine, home).make_room(0).is_ok()
+}
+
+/// The budget follows whatever `change` does.
+fn with_shard<T>(engine: &Engine, id: ShardId, change: impl FnOnce(&mut Shard) -> T) -> T {
+    let (mut runner, mut reach) = (Runner::new(engine, id), Reach::nothing(&engine.server));
+    reach.add_shard(id);
+    runner.lease(&reach).expect("no script runs while a file loads");
+    let outcome = change(&mut runner.leased().0[0]);
+    runner.yield_leases();
+    outcome
 }

@@ -181,7 +181,7 @@ impl Shard {
             let usage = self.store.usage();
             usage.charged() > target
                 && (self.store.free_garbage()
-                    || (self.store.snapshot_holds_garbage() && self.store.advance_snapshot())
+                    || self.store.free_snapshot_garbage(env.settings.maxmemory_policy != store::Policy::NoEviction)
                     || self.expire_some(env)
                     || (usage.holes > usage.tolerated_holes() && self.store.compact())
                     || (may_evict && self.evict_one(env)))

@@ -5,6 +5,8 @@
 use crate::error::{Fault, Result, ensure};
 use crate::format::Blob;
 use crate::input::{Input, parse};
+use crate::output::{Measure, Output};
+use crate::source::Source;
 
 const END: u8 = 0xff;
 /// Stands in a header for a count that does not fit.
@@ -150,16 +152,27 @@ fn back_link(len: usize) -> impl Iterator<Item = u8> {
 }
 
 /// Writes a listpack, the only form that stream entries have.
-pub(crate) struct Listpack {
-    bytes: Vec<u8>,
+pub(crate) struct Listpack<O> {
+    out: O,
     count: usize,
 }
 
-impl Listpack {
-    pub fn new() -> Self {
-        Self { bytes: vec![0; LISTPACK_HEADER_LEN], count: 0 }
+impl Listpack<Measure> {
+    pub fn measure() -> Self {
+        Self { out: Measure::default(), count: 0 }
     }
 
+    /// Begins a string that holds the listpack. The elements that were measured must follow.
+    pub fn begin<O: Output>(self, out: &mut O) -> Listpack<&mut O> {
+        let len = LISTPACK_HEADER_LEN + self.out.0 + 1;
+        out.length(len as u64);
+        out.raw(&(len as u32).to_le_bytes());
+        out.raw(&u16::try_from(self.count).unwrap_or(UNKNOWN_COUNT).to_le_bytes());
+        Listpack { out, count: 0 }
+    }
+}
+
+impl<O: Output> Listpack<O> {
     pub fn integer(&mut self, integer: i64) {
         match integer {
             0..0x80 => self.push(&[integer as u8], &[]),
@@ -178,19 +191,16 @@ impl Listpack {
         }
     }
 
+    #[inline(always)]
     fn push(&mut self, head: &[u8], body: &[u8]) {
         self.count += 1;
-        self.bytes.extend_from_slice(head);
-        self.bytes.extend_from_slice(body);
-        self.bytes.extend(back_link(head.len() + body.len()));
+        self.out.raw(head);
+        self.out.raw(body);
+        back_link(head.len() + body.len()).for_each(|byte| self.out.byte(byte));
     }
 
-    pub fn finish(mut self) -> Vec<u8> {
-        self.bytes.push(END);
-        let (len, count) = (self.bytes.len() as u32, u16::try_from(self.count).unwrap_or(UNKNOWN_COUNT));
-        self.bytes[..4].copy_from_slice(&len.to_le_bytes());
-        self.bytes[4..LISTPACK_HEADER_LEN].copy_from_slice(&count.to_le_bytes());
-        self.bytes
+    pub fn end(mut self) {
+        self.out.byte(END);
     }
 }
 
@@ -209,12 +219,17 @@ mod tests {
         let integers = (0..63).flat_map(|bits| [(1 << bits) - 1, 1 << bits, -(1 << bits), -(1 << bits) - 1]);
         let written: Vec<_> =
             integers.map(Element::Integer).chain(texts.iter().map(|text| Element::Bytes(text))).collect();
-        let mut listpack = Listpack::new();
-        written.iter().for_each(|element| match *element {
-            Element::Bytes(bytes) => listpack.bytes(bytes),
-            Element::Integer(integer) => listpack.integer(integer),
-        });
-        assert_eq!(read_all(Blob::Listpack, &listpack.finish()).unwrap(), written);
+        fn write<O: Output>(elements: &[Element], mut listpack: Listpack<O>) -> Listpack<O> {
+            elements.iter().for_each(|element| match *element {
+                Element::Bytes(bytes) => listpack.bytes(bytes),
+                Element::Integer(integer) => listpack.integer(integer),
+            });
+            listpack
+        }
+        let mut string = Vec::new();
+        write(&written, write(&written, Listpack::measure()).begin(&mut string)).end();
+        let listpack = Input(&string).string(&crate::budget::Budget::new(0)).unwrap();
+        assert_eq!(read_all(Blob::Listpack, &listpack).unwrap(), written);
     }
 
     #[test]

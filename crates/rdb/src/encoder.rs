@@ -1,41 +1,27 @@
 //! Turns one shard's snapshot into chunks for the [`Writer`](crate::Writer).
 
-use bytes::Bytes;
-use store::types::Type;
-use store::types::string::{Large, Str, StrRef};
-use store::{Db, Kind, Recorder, Saved};
+use store::{Db, Frozen, Recorder, Saved};
 
-use crate::encode::{self, Progress};
-use crate::format::opcode;
-use crate::output::Output;
+use crate::encode;
 
-const CHUNK_LEN: usize = 128 << 10;
+const CHUNK_LEN: usize = 124 << 10;
 /// Room for the record that takes a chunk past its length, which is mostly a small one.
 const CHUNK_SLACK: usize = 4 << 10;
-/// A piece of a collection ends once it is this long.
-const PIECE_LEN: usize = 16 << 10;
 
-/// Encoded keys. Each chunk names its database, so the chunks of all shards may be mixed in any order.
-pub struct Chunk {
-    pub(crate) bytes: Vec<u8>,
-    /// A large string that follows `bytes`, shared with the store.
-    pub(crate) tail: Bytes,
-    pub(crate) part: Part,
+/// Some keys. Each chunk names its database, so the chunks of all shards may be mixed in any order.
+pub enum Chunk {
+    Records(Records),
+    /// One key, which the writer encodes as the file takes it.
+    Frozen(Frozen),
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Part {
-    Whole,
-    /// Part of one record. Nothing may come between it and the encoder's next piece.
-    Piece {
-        encoder: usize,
-        is_last: bool,
-    },
-}
+/// Encoded keys.
+pub struct Records(pub(crate) Vec<u8>);
 
-impl Chunk {
+impl Records {
+    /// The memory that they take.
     pub fn size(&self) -> usize {
-        self.bytes.len() + self.tail.len()
+        self.0.capacity()
     }
 }
 
@@ -48,94 +34,59 @@ pub trait Sink: Send {
 }
 
 pub struct Encoder<S> {
-    id: usize,
     sink: S,
     records: Vec<u8>,
     /// The database that `records` last selected.
     db: Option<Db>,
-    pieces: Vec<u8>,
-    /// Set while a collection is partly encoded.
-    progress: Option<Progress>,
 }
 
 impl<S: Sink> Encoder<S> {
-    /// Each encoder of a file needs an `id` of its own.
-    pub fn new(id: usize, sink: S) -> Self {
-        Self { id, sink, records: Vec::new(), db: None, pieces: Vec::new(), progress: None }
+    pub fn new(sink: S) -> Self {
+        Self { sink, records: Vec::new(), db: None }
     }
 
-    fn send_records(&mut self, tail: Bytes) {
+    fn send_records(&mut self) {
         self.db = None;
-        self.sink.send(Chunk { bytes: std::mem::take(&mut self.records), tail, part: Part::Whole });
+        self.sink.send(Chunk::Records(Records(std::mem::take(&mut self.records))));
+    }
+
+    /// Makes room for a record of about `len` bytes. A chunk that grew instead would take twice its memory.
+    #[cold]
+    fn prepare(&mut self, db: Db, len: usize) {
+        if self.records.len() + len > self.records.capacity() && !self.records.is_empty() {
+            self.records.shrink_to_fit();
+            self.send_records();
+        }
+        if self.records.is_empty() {
+            self.records.reserve_exact(len.max(CHUNK_LEN + CHUNK_SLACK));
+        }
+        self.db = Some(db);
+        encode::select(db, &mut self.records);
     }
 }
 
 impl<S: Sink> Recorder for Encoder<S> {
     fn record(&mut self, saved: &Saved) -> usize {
+        const MARKS: usize = 48;
+        let likely_len = MARKS + saved.entry.key.len() + saved.entry.value.size();
+        if self.db != Some(saved.db) || self.records.len() + likely_len > self.records.capacity() {
+            self.prepare(saved.db, likely_len);
+        }
         let start = self.records.len();
-        if self.db.replace(saved.db) != Some(saved.db) {
-            self.records.reserve((CHUNK_LEN + CHUNK_SLACK).saturating_sub(start));
-            select(saved.db, &mut self.records);
-        }
-        heading(saved, &mut self.records);
-        if saved.entry.kind == Kind::String
-            && let StrRef::Shared(Large { bytes, .. }) = Str::view(saved.entry.value)
-            && bytes.len() >= CHUNK_LEN
-        {
-            self.records.length(bytes.len() as u64);
-            self.records.shrink_to_fit();
-            self.send_records(bytes.clone());
-            return bytes.len();
-        }
-        encode::value(&saved.entry, &mut self.records);
+        encode::record(saved, &mut self.records);
         let len = self.records.len() - start;
         if self.records.len() >= CHUNK_LEN {
-            self.send_records(Bytes::new());
+            self.send_records();
         }
         len
     }
 
-    fn record_piece(&mut self, saved: &Saved) -> bool {
-        let progress = self.progress.take().unwrap_or_else(|| {
-            select(saved.db, &mut self.pieces);
-            heading(saved, &mut self.pieces);
-            Progress::default()
-        });
-        let until = self.pieces.len() + PIECE_LEN;
-        self.progress = encode::piece(&saved.entry, progress, until, &mut self.pieces);
-        let is_last = self.progress.is_none();
-        if is_last || self.pieces.len() >= CHUNK_LEN - 2 * PIECE_LEN {
-            let part = Part::Piece { encoder: self.id, is_last };
-            self.sink.send(Chunk { bytes: std::mem::take(&mut self.pieces), tail: Bytes::new(), part });
-        }
-        is_last
+    fn record_frozen(&mut self, frozen: Frozen) {
+        self.sink.send(Chunk::Frozen(frozen));
     }
 
     fn finish(mut self: Box<Self>) {
-        self.send_records(Bytes::new());
+        self.send_records();
         self.sink.close();
     }
-}
-
-pub(crate) fn select(db: Db, out: &mut Vec<u8>) {
-    out.push(opcode::SELECT_DB);
-    out.length(db.0.into());
-}
-
-/// All that comes before the value.
-#[inline]
-fn heading(Saved { entry, history, .. }: &Saved, out: &mut Vec<u8>) {
-    if let Some(time) = entry.deadline.time() {
-        out.push(opcode::EXPIRE_MILLIS);
-        out.millis(time.0);
-    }
-    if let Some(seconds) = history.idle_seconds {
-        out.push(opcode::IDLE);
-        out.length(seconds);
-    }
-    if let Some(frequency) = history.frequency {
-        out.extend_from_slice(&[opcode::FREQUENCY, frequency]);
-    }
-    out.push(encode::type_of(entry));
-    out.string(entry.key);
 }

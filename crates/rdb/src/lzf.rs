@@ -1,54 +1,47 @@
 //! LZF decompression. The `lzf` crate is deprecated, and allocates whatever length is announced.
 
 use crate::error::{Result, ensure};
-use crate::input::Input;
+use crate::source::{Source, grow_toward};
 
-enum Step<'a> {
-    Literal(&'a [u8]),
-    Copy { distance: usize, len: usize },
-}
+const WRONG_LENGTH: &str = "compressed data has the wrong length";
 
-#[inline]
-fn step<'a>(input: &mut Input<'a>) -> Result<Step<'a>> {
-    let control = usize::from(input.byte()?);
-    let len = match control >> 5 {
-        0 => return input.take(control + 1).map(Step::Literal),
-        7 => 9 + usize::from(input.byte()?),
-        short => 2 + short,
-    };
-    Ok(Step::Copy { distance: ((control & 0x1f) << 8) + usize::from(input.byte()?) + 1, len })
-}
-
-pub(crate) fn decompress(bytes: &[u8], announced_len: usize) -> Result<Vec<u8>> {
-    // A first pass proves the length before anything is allocated for it.
-    let (mut input, mut total) = (Input(bytes), 0);
-    while !input.0.is_empty() {
-        total += match step(&mut input)? {
-            Step::Literal(literal) => literal.len(),
-            Step::Copy { distance, len } => ensure(distance <= total, "compressed data is malformed").map(|()| len)?,
+/// Reads `stored` bytes, which must unfold to `announced`. Copies reach back into the output, so none of the input is
+/// kept.
+pub(crate) fn decompress<'a>(input: &mut impl Source<'a>, mut stored: usize, announced: usize) -> Result<Vec<u8>> {
+    let mut output = Vec::new();
+    while stored > 0 {
+        let control = usize::from(input.byte()?);
+        let (len, step_len) = match control >> 5 {
+            0 => (control + 1, control + 2),
+            7 => (9 + usize::from(input.byte()?), 3),
+            short => (2 + short, 2),
         };
-    }
-    ensure(total == announced_len, "compressed data has the wrong length")?;
-
-    let (mut input, mut output) = (Input(bytes), Vec::with_capacity(total));
-    while !input.0.is_empty() {
-        match step(&mut input)? {
-            Step::Literal(literal) => output.extend_from_slice(literal),
-            Step::Copy { distance, len } => {
-                // A copy that overlaps its own output repeats a pattern, of which each round has twice as much.
-                let (start, end) = (output.len() - distance, output.len() + len);
-                while output.len() < end {
-                    output.extend_from_within(start..output.len().min(start + end - output.len()));
-                }
-            }
+        ensure(step_len <= stored && len <= announced - output.len(), WRONG_LENGTH)?;
+        stored -= step_len;
+        grow_toward(announced, &mut output, len);
+        if control >> 5 == 0 {
+            input.pass(len, |literal| output.extend_from_slice(literal))?;
+            continue;
+        }
+        let distance = ((control & 0x1f) << 8) + usize::from(input.byte()?) + 1;
+        ensure(distance <= output.len(), "compressed data is malformed")?;
+        // A copy that overlaps its own output repeats a pattern, of which each round has twice as much.
+        let (start, end) = (output.len() - distance, output.len() + len);
+        while output.len() < end {
+            output.extend_from_within(start..output.len().min(start + end - output.len()));
         }
     }
-    Ok(output)
+    ensure(output.len() == announced, WRONG_LENGTH).map(|()| output)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::input::Input;
+
+    fn decompress(bytes: &[u8], announced: usize) -> Result<Vec<u8>> {
+        super::decompress(&mut Input(bytes), bytes.len(), announced)
+    }
 
     #[test]
     fn overlapping_copies_repeat_a_pattern() {

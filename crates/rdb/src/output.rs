@@ -3,36 +3,103 @@
 use crate::format::prefix;
 
 pub(crate) trait Output {
-    fn length(&mut self, length: u64);
-    fn string(&mut self, bytes: &[u8]);
-    fn millis(&mut self, time: i64);
-}
+    fn raw(&mut self, bytes: &[u8]);
 
-impl Output for Vec<u8> {
-    #[inline]
+    #[inline(always)]
+    fn byte(&mut self, byte: u8) {
+        self.raw(&[byte]);
+    }
+
+    #[inline(always)]
     fn length(&mut self, length: u64) {
         match length {
-            ..0x40 => self.push(length as u8),
-            0x40..0x4000 => self.extend_from_slice(&[prefix::LENGTH_14 | (length >> 8) as u8, length as u8]),
-            0x4000..=0xffff_ffff => {
-                self.push(prefix::LENGTH_32);
-                self.extend_from_slice(&(length as u32).to_be_bytes());
-            }
-            _ => {
-                self.push(prefix::LENGTH_64);
-                self.extend_from_slice(&length.to_be_bytes());
-            }
+            ..0x40 => self.byte(length as u8),
+            0x40..0x4000 => self.raw(&[prefix::LENGTH_14 | (length >> 8) as u8, length as u8]),
+            _ => self.long_length(length),
         }
     }
 
-    #[inline]
+    fn long_length(&mut self, length: u64) {
+        if let Ok(length) = u32::try_from(length) {
+            self.byte(prefix::LENGTH_32);
+            self.raw(&length.to_be_bytes());
+        } else {
+            self.byte(prefix::LENGTH_64);
+            self.raw(&length.to_be_bytes());
+        }
+    }
+
+    #[inline(always)]
     fn string(&mut self, bytes: &[u8]) {
         self.length(bytes.len() as u64);
-        self.extend_from_slice(bytes);
+        self.raw(bytes);
     }
 
     #[inline]
     fn millis(&mut self, time: i64) {
-        self.extend_from_slice(&time.to_le_bytes());
+        self.raw(&time.to_le_bytes());
+    }
+}
+
+impl Output for Vec<u8> {
+    #[inline(always)]
+    fn raw(&mut self, bytes: &[u8]) {
+        self.extend_from_slice(bytes);
+    }
+}
+
+impl<O: Output> Output for &mut O {
+    #[inline(always)]
+    fn raw(&mut self, bytes: &[u8]) {
+        O::raw(self, bytes);
+    }
+}
+
+/// Only counts the bytes.
+#[derive(Default)]
+pub(crate) struct Measure(pub usize);
+
+impl Output for Measure {
+    #[inline(always)]
+    fn raw(&mut self, bytes: &[u8]) {
+        self.0 += bytes.len();
+    }
+}
+
+/// Passes the bytes on in slices no longer than its buffer, however long they come.
+pub(crate) struct Sliced<F> {
+    buffer: Vec<u8>,
+    pass_on: F,
+}
+
+impl<F: FnMut(&[u8])> Sliced<F> {
+    pub fn new(slice_len: usize, pass_on: F) -> Self {
+        Self { buffer: Vec::with_capacity(slice_len), pass_on }
+    }
+
+    pub fn finish(mut self) {
+        (self.pass_on)(&self.buffer);
+    }
+
+    #[cold]
+    fn overflow(&mut self, bytes: &[u8]) {
+        let (head, rest) = bytes.split_at(self.buffer.capacity() - self.buffer.len());
+        self.buffer.extend_from_slice(head);
+        let mut slices = rest.chunks_exact(self.buffer.len());
+        (self.pass_on)(&self.buffer);
+        slices.by_ref().for_each(&mut self.pass_on);
+        self.buffer.clear();
+        self.buffer.extend_from_slice(slices.remainder());
+    }
+}
+
+impl<F: FnMut(&[u8])> Output for Sliced<F> {
+    #[inline(always)]
+    fn raw(&mut self, bytes: &[u8]) {
+        if bytes.len() <= self.buffer.capacity() - self.buffer.len() {
+            self.buffer.extend_from_slice(bytes);
+        } else {
+            self.overflow(bytes);
+        }
     }
 }

@@ -1,26 +1,32 @@
-//! Cuts a file into blocks of whole records, which any thread can then decode.
+//! Cuts a file into blocks of whole records, which any thread can then decode. A record that is too long for that is
+//! decoded on the spot, as it is read.
 
 use std::borrow::Cow;
 use std::io::Read;
 use std::ops::Range;
 
-use crc_fast::Digest;
 use store::{Deadline, History, Record, UnixMillis};
 
+use crate::budget::{Budget, MakeRoom};
 use crate::decode::Decoder;
 use crate::error::{Error, Fault, Result};
-use crate::format::{Encoding, HEADER_LEN, Version, module_fault, new_checksum, opcode};
-use crate::input::{Budget, Input};
+use crate::format::{Encoding, HEADER_LEN, Version, module_fault, opcode};
+use crate::input::Input;
 use crate::skip;
+use crate::source::Source;
+use crate::window::{BLOCK_LEN, Window};
 
-/// Small enough to stay in the cache between the threads that frame and decode it.
-const BLOCK_LEN: usize = 256 << 10;
-
-/// Where a key lies in its [`Block`], and what the file says about it.
-pub struct Frame {
+/// What the file says about a key, besides its name and its value.
+#[derive(Clone, Copy)]
+pub struct Heading {
     pub db: u64,
     pub deadline: Deadline,
     pub history: History,
+}
+
+/// Where a key lies in its [`Block`].
+pub struct Frame {
+    pub heading: Heading,
     encoding: Encoding,
     /// The key and the value.
     range: Range<usize>,
@@ -44,8 +50,8 @@ impl Block {
     #[inline]
     pub fn record(&self, frame: &Frame, decoder: &Decoder) -> Result<Option<Record<'_>>, Error> {
         let mut input = Input(&self.bytes[frame.range.clone()]);
-        match input.stored().and_then(|_key| decoder.value(&mut input, frame.encoding, self.limit)) {
-            Ok(record) => Ok(record.map(|record| record.expiring(frame.deadline))),
+        match input.skip_string().and_then(|()| decoder.value(&mut input, frame.encoding, &Budget::new(self.limit))) {
+            Ok(record) => Ok(record.map(|record| record.expiring(frame.heading.deadline))),
             Err(fault) => Err(self.error(frame, fault)),
         }
     }
@@ -60,128 +66,177 @@ impl Block {
     }
 }
 
+/// A key whose value is yet to be read. It must be decoded or skipped before the reader goes on.
+#[must_use]
+pub struct LongRecord<'r, R> {
+    pub heading: Heading,
+    pub key: Vec<u8>,
+    /// Of its type byte.
+    pub offset: u64,
+    encoding: Encoding,
+    reader: &'r mut Reader<R>,
+}
+
+impl<R: Read> LongRecord<'_, R> {
+    /// Like [`Block::record`]. Apart from the value, it holds only a block of the file and the element being read.
+    pub fn decode(&mut self, decoder: &Decoder, make_room: MakeRoom) -> Result<Option<Record<'static>>, Error> {
+        match decoder.value(&mut self.reader.window, self.encoding, &Budget::asking(self.reader.limit, make_room)) {
+            Ok(record) => Ok(record.map(|record| record.expiring(self.heading.deadline))),
+            Err(fault) => Err(Error { offset: self.offset, fault }),
+        }
+    }
+
+    pub fn skip(self) -> Result<(), Error> {
+        skip::value(&mut self.reader.window, self.encoding).map_err(|fault| Error { offset: self.offset, fault })
+    }
+}
+
+/// The next part of a file.
+pub enum Section<'r, R> {
+    Block(Block),
+    Long(LongRecord<'r, R>),
+}
+
+/// The source of a function library.
+pub struct Library {
+    pub source: Vec<u8>,
+    pub offset: u64,
+}
+
 enum Item {
     Key(Frame),
+    Library(Vec<u8>),
     Other,
     /// With the checksum, unless the writer made none.
     End(Option<u64>),
 }
 
+/// It reads ahead, so its file must end where the snapshot does. It need not know where that is.
 pub struct Reader<R> {
-    source: R,
+    window: Window<R>,
     version: Version,
     limit: usize,
-    /// Read but not yet framed, and where that begins in the file.
-    rest: Vec<u8>,
-    offset: u64,
-    checksum: Digest,
+    longest_framed: usize,
     is_done: bool,
-    db: u64,
     /// What has been said about the next key.
-    deadline: Deadline,
-    history: History,
+    heading: Heading,
+    libraries: Vec<Library>,
 }
 
 impl<R: Read> Reader<R> {
-    /// Reads the header. No value may take more than `limit` bytes, in the file or unfolded.
-    pub fn new(mut source: R, limit: usize) -> Result<Self, Error> {
-        let mut header = Vec::new();
-        let version = read(&mut source, HEADER_LEN, &mut header)
-            .and_then(|_| Version::from_header(Input(&header).take(HEADER_LEN)?))
+    /// Reads the header. No value may take more than `limit` bytes of memory. A record of up to `longest_framed` bytes
+    /// comes in a block, and so may one that is a quarter or 256 KiB longer.
+    pub fn new(file: R, limit: usize, longest_framed: usize) -> Result<Self, Error> {
+        let mut window = Window::new(file);
+        let version = (window.extend(HEADER_LEN))
+            .and_then(|_| Version::from_header(Input(window.unused()).take(HEADER_LEN)?))
             .map_err(|fault| Error { offset: 0, fault })?;
-        let mut checksum = new_checksum();
-        checksum.update(&header);
-        let (rest, offset, deadline, history) = (Vec::new(), HEADER_LEN as u64, Deadline::NEVER, History::default());
-        Ok(Self { source, version, limit, rest, offset, checksum, is_done: false, db: 0, deadline, history })
+        window.take(HEADER_LEN);
+        let heading = Heading { db: 0, deadline: Deadline::NEVER, history: History::default() };
+        Ok(Self { window, version, limit, longest_framed, is_done: false, heading, libraries: Vec::new() })
     }
 
     /// How much of the file has been framed.
     pub fn offset(&self) -> u64 {
-        self.offset
+        self.window.offset()
     }
 
-    /// Adds the next block's keys to `frames`. Returns `None` after the last; by then the checksum has matched.
-    pub fn next_block(&mut self, frames: &mut Vec<Frame>) -> Result<Option<Block>, Error> {
+    /// The function libraries that have been met since the last call.
+    pub fn take_libraries(&mut self) -> Vec<Library> {
+        std::mem::take(&mut self.libraries)
+    }
+
+    /// A block's keys are added to `frames`. Returns `None` after the last section; by then the checksum has matched.
+    pub fn next_section(&mut self, frames: &mut Vec<Frame>) -> Result<Option<Section<'_, R>>, Error> {
         if self.is_done {
             return Ok(None);
         }
-        let mut bytes = std::mem::take(&mut self.rest);
-        let mut framed = 0;
-        self.fill_and_frame(&mut bytes, &mut framed, frames)
-            .map_err(|fault| Error { offset: self.offset + framed as u64, fault })?;
-        self.checksum.update(&bytes[..framed]);
-        self.rest = bytes[framed..].to_vec();
-        let block = Block { bytes, offset: self.offset, limit: self.limit };
-        self.offset += framed as u64;
-        Ok(Some(block))
+        let (offset, mut framed) = (self.offset(), 0);
+        self.fill_and_frame(&mut framed, frames).map_err(|fault| Error { offset: offset + framed as u64, fault })?;
+        if framed > 0 || self.is_done {
+            return Ok(Some(Section::Block(Block { bytes: self.window.take(framed), offset, limit: self.limit })));
+        }
+        let mut begin = || {
+            let encoding = Encoding::of(self.window.byte()?, self.version)?;
+            Ok((encoding, self.window.string(&Budget::new(self.limit))?.into_owned()))
+        };
+        let (encoding, key) = begin().map_err(|fault| Error { offset, fault })?;
+        Ok(Some(Section::Long(LongRecord { heading: self.heading.take(), key, offset, encoding, reader: self })))
     }
 
-    /// Reads until at least one record is whole. The buffer grows only with bytes that have really arrived, and by a
-    /// fixed ratio, so framing a huge record again after each read takes linear time in all.
-    fn fill_and_frame(&mut self, bytes: &mut Vec<u8>, framed: &mut usize, frames: &mut Vec<Frame>) -> Result<()> {
-        while *framed == 0 && !self.is_done {
-            if bytes.len() > self.limit {
-                return Err(Fault::TooLarge);
+    /// Reads until at least one item is whole, or a key has proved too long. The buffer grows only with bytes that have
+    /// really arrived, and by a fixed ratio, so framing a record again after each read takes linear time in all.
+    fn fill_and_frame(&mut self, framed: &mut usize, frames: &mut Vec<Frame>) -> Result<()> {
+        loop {
+            let wanted = BLOCK_LEN.max(self.window.unused().len() / 4);
+            let has_ended = self.window.extend(wanted)? < wanted;
+            match self.frame(framed, frames) {
+                Err(Fault::Truncated) if *framed > 0 => return Ok(()),
+                Err(Fault::Truncated) if !has_ended => {}
+                outcome => return outcome,
             }
-            let arrived = read(&mut self.source, BLOCK_LEN.max(bytes.len() / 4), bytes)?;
-            match self.frame(bytes, framed, frames) {
-                Err(Fault::Truncated) if arrived > 0 || *framed > 0 => {}
-                other => other?,
+            match self.window.unused() {
+                unused @ [..opcode::KEY_META, ..] if unused.len() > self.longest_framed => return Ok(()),
+                unused if unused.len() > self.limit => return Err(Fault::TooLarge),
+                _ => {}
             }
         }
-        Ok(())
     }
 
-    fn frame(&mut self, bytes: &[u8], framed: &mut usize, frames: &mut Vec<Frame>) -> Result<()> {
-        let mut input = Input(bytes);
+    fn frame(&mut self, framed: &mut usize, frames: &mut Vec<Frame>) -> Result<()> {
+        let bytes = self.window.unused();
+        let (mut input, budget) = (Input(bytes), Budget::new(self.limit));
         loop {
-            match self.item(&mut input, bytes.len())? {
+            match item(&mut input, bytes.len(), self.version, &mut self.heading, &budget)? {
                 Item::Key(frame) => frames.push(frame),
+                Item::Library(source) => {
+                    budget.spend(size_of::<Library>() + source.len())?;
+                    self.libraries.push(Library { source, offset: self.window.offset() + *framed as u64 });
+                }
                 Item::Other => {}
                 Item::End(expected) => {
-                    let mut checksum = self.checksum;
-                    checksum.update(&bytes[..=*framed]);
-                    self.is_done = expected.is_none_or(|expected| expected == checksum.finalize());
+                    self.is_done = expected.is_none_or(|expected| expected == self.window.checksum(*framed + 1));
                     return if self.is_done { Ok(()) } else { Err(Fault::Checksum) };
                 }
             }
             *framed = bytes.len() - input.0.len();
         }
     }
+}
 
-    /// Changes nothing unless the item is whole.
-    #[inline(always)]
-    fn item(&mut self, input: &mut Input, block_len: usize) -> Result<Item> {
-        match input.byte()? {
-            byte @ ..opcode::KEY_META => {
-                let (encoding, start) = (Encoding::of(byte, self.version)?, block_len - input.0.len());
-                input.stored()?;
-                skip::value(input, encoding)?;
-                let deadline = std::mem::replace(&mut self.deadline, Deadline::NEVER);
-                let (history, range) = (std::mem::take(&mut self.history), start..block_len - input.0.len());
-                return Ok(Item::Key(Frame { db: self.db, deadline, history, encoding, range }));
-            }
-            opcode::EXPIRE_MILLIS => self.deadline = Deadline::at(UnixMillis(input.millis()?)),
-            opcode::EXPIRE_SECONDS => self.deadline = Deadline::at(UnixMillis(input.signed(4)? * 1000)),
-            opcode::IDLE => self.history.idle_seconds = Some(input.length()?),
-            opcode::FREQUENCY => self.history.frequency = Some(input.byte()?),
-            opcode::SELECT_DB => self.db = input.length()?,
-            opcode::RESIZE_DB => input.skip_lengths(2)?,
-            opcode::SLOT_INFO => input.skip_lengths(3)?,
-            opcode::AUX => drop((input.stored()?, input.stored()?)),
-            opcode::END if !self.version.has_checksum() => return Ok(Item::End(None)),
-            opcode::END => return Ok(Item::End(Some(u64::from_le_bytes(input.array()?)).filter(|&sum| sum != 0))),
-            opcode::FUNCTION | opcode::FUNCTION_PRERELEASE => return Err(Fault::Unsupported("a function library")),
-            opcode::MODULE_AUX => return Err(module_fault(input.length()?)),
-            opcode::KEY_META if self.version.is_valkey() => return Err(Fault::Unsupported("a slot migration")),
-            opcode::KEY_META => return Err(Fault::Unsupported("a module's key metadata")),
-        }
-        Ok(Item::Other)
+impl Heading {
+    /// Only the database holds for later keys too.
+    #[inline]
+    fn take(&mut self) -> Self {
+        std::mem::replace(self, Self { db: self.db, deadline: Deadline::NEVER, history: History::default() })
     }
 }
 
-/// Appends `len` bytes, or all that are left.
-fn read(source: &mut impl Read, len: usize, bytes: &mut Vec<u8>) -> Result<usize> {
-    bytes.reserve_exact(len);
-    source.take(len as u64).read_to_end(bytes).map_err(|error| Fault::Io(error.into()))
+/// Changes nothing unless the item is whole.
+#[inline(always)]
+fn item(input: &mut Input, block_len: usize, version: Version, next: &mut Heading, budget: &Budget) -> Result<Item> {
+    match input.byte()? {
+        byte @ ..opcode::KEY_META => {
+            let (encoding, start) = (Encoding::of(byte, version)?, block_len - input.0.len());
+            input.skip_string()?;
+            skip::value(input, encoding)?;
+            return Ok(Item::Key(Frame { heading: next.take(), encoding, range: start..block_len - input.0.len() }));
+        }
+        opcode::EXPIRE_MILLIS => next.deadline = Deadline::at(UnixMillis(input.millis()?)),
+        opcode::EXPIRE_SECONDS => next.deadline = Deadline::at(UnixMillis(input.signed(4)? * 1000)),
+        opcode::IDLE => next.history.idle_seconds = Some(input.length()?),
+        opcode::FREQUENCY => next.history.frequency = Some(input.byte()?),
+        opcode::SELECT_DB => next.db = input.length()?,
+        opcode::RESIZE_DB => input.skip_lengths(2)?,
+        opcode::SLOT_INFO => input.skip_lengths(3)?,
+        opcode::AUX => input.skip_string().and_then(|()| input.skip_string())?,
+        opcode::END if !version.has_checksum() => return Ok(Item::End(None)),
+        opcode::END => return Ok(Item::End(Some(u64::from_le_bytes(input.array()?)).filter(|&sum| sum != 0))),
+        opcode::FUNCTION => return Ok(Item::Library(input.string(budget)?.into_owned())),
+        opcode::FUNCTION_PRERELEASE => return Err(Fault::Unsupported("a function library of a Redis 7.0 pre-release")),
+        opcode::MODULE_AUX => return Err(module_fault(input.length()?)),
+        opcode::KEY_META if version.is_valkey() => return Err(Fault::Unsupported("a slot migration")),
+        opcode::KEY_META => return Err(Fault::Unsupported("a module's key metadata")),
+    }
+    Ok(Item::Other)
 }

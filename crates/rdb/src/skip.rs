@@ -2,35 +2,35 @@
 
 use crate::error::Result;
 use crate::format::{Container, Encoding, module_fault};
-use crate::input::Input;
+use crate::source::Source;
 
 const STREAM_ID_LEN: usize = 16;
 const MILLIS_LEN: usize = 8;
 
 #[inline]
-pub(crate) fn value(input: &mut Input, encoding: Encoding) -> Result<()> {
+pub(crate) fn value<'a, S: Source<'a>>(input: &mut S, encoding: Encoding) -> Result<()> {
     match encoding {
-        Encoding::String => input.stored().map(drop),
+        Encoding::String => input.skip_string(),
         _ => collection(input, encoding),
     }
 }
 
-fn collection(input: &mut Input, encoding: Encoding) -> Result<()> {
+fn collection<'a, S: Source<'a>>(input: &mut S, encoding: Encoding) -> Result<()> {
     use {Container::*, Encoding::*};
-    let pair = |input: &mut Input| input.stored().and_then(|_| input.stored()).map(drop);
+    let pair = |input: &mut S| input.skip_string().and_then(|_| input.skip_string());
     match encoding {
-        String | List(Blob(_)) | Set(Blob(_)) | Hash(Blob(_)) | SortedSetBlob(_) => input.stored().map(drop),
-        List(Quicklist) => input.repeat(|input| input.length().and_then(|_| input.stored())),
-        List(_) | Set(_) => input.repeat(Input::stored),
+        String | List(Blob(_)) | Set(Blob(_)) | Hash(Blob(_)) | SortedSetBlob(_) => input.skip_string(),
+        List(Quicklist) => input.repeat(|input| input.length().and_then(|_| input.skip_string())),
+        List(_) | Set(_) => input.repeat(S::skip_string),
         Hash(_) => input.repeat(pair),
         HashWithOffsets => {
             input.millis()?;
             input.repeat(|input| input.length().and_then(|_| pair(input)))
         }
-        HashListpackWithDeadlines => input.millis().and_then(|_| input.stored()).map(drop),
+        HashListpackWithDeadlines => input.millis().and_then(|_| input.skip_string()),
         HashWithDeadlines => input.repeat(|input| pair(input).and_then(|()| input.millis())),
-        SortedSet => input.repeat(|input| input.stored().and_then(|_| input.take(size_of::<f64>()))),
-        SortedSetWithTextScores => input.repeat(|input| input.stored().and_then(|_| input.text_score())),
+        SortedSet => input.repeat(|input| input.skip_string().and_then(|_| input.skip(size_of::<f64>()))),
+        SortedSetWithTextScores => input.repeat(|input| input.skip_string().and_then(|_| input.text_score())),
         Stream(revision) => {
             input.repeat(pair)?;
             input.skip_lengths(if revision >= 2 { 8 } else { 3 })?;
@@ -41,28 +41,28 @@ fn collection(input: &mut Input, encoding: Encoding) -> Result<()> {
     }
 }
 
-fn group(input: &mut Input, revision: u8) -> Result<()> {
-    let ids = |input: &mut Input| input.repeat(|input| input.take(STREAM_ID_LEN));
-    input.stored()?;
+fn group<'a, S: Source<'a>>(input: &mut S, revision: u8) -> Result<()> {
+    let ids = |input: &mut S| input.repeat(|input| input.skip(STREAM_ID_LEN));
+    input.skip_string()?;
     input.skip_lengths(if revision >= 2 { 3 } else { 2 })?;
-    input.repeat(|input| input.take(STREAM_ID_LEN + MILLIS_LEN).and_then(|_| input.length()))?;
+    input.repeat(|input| input.skip(STREAM_ID_LEN + MILLIS_LEN).and_then(|_| input.length()))?;
     input.repeat(|input| {
-        input.stored()?;
-        input.take(if revision >= 3 { 2 * MILLIS_LEN } else { MILLIS_LEN })?;
+        input.skip_string()?;
+        input.skip(if revision >= 3 { 2 * MILLIS_LEN } else { MILLIS_LEN })?;
         ids(input)
     })?;
     if revision >= 5 { ids(input) } else { Ok(()) }
 }
 
 /// Skips what Redis 8.6 remembers to recognise a repeated `XADD IDMP`.
-pub(crate) fn stream_producers(input: &mut Input, revision: u8) -> Result<()> {
+pub(crate) fn stream_producers<'a, S: Source<'a>>(input: &mut S, revision: u8) -> Result<()> {
     if revision < 4 {
         return Ok(());
     }
     input.skip_lengths(2)?;
     input.repeat(|input| {
-        input.stored()?;
-        input.repeat(|input| input.stored().and_then(|_| input.skip_lengths(2)))
+        input.skip_string()?;
+        input.repeat(|input| input.skip_string().and_then(|_| input.skip_lengths(2)))
     })?;
     input.skip_lengths(2)
 }

@@ -1,31 +1,34 @@
 //! Joins the chunks of all shards into one file.
 //!
-//! A record must be contiguous, so a collection that arrives in pieces keeps the file to itself until its last one.
-//! Other chunks cannot be made to wait for that, since writes produce them. They go to a *spool* instead, a scratch
-//! file that is appended at the end. There are never more spools than shards, and mostly none.
+//! A large value is encoded here, a slice at a time, and keeps the file to itself meanwhile, since a record must be
+//! contiguous. The old values that writes displace cannot all wait for that. They go to the *spool* instead, a scratch
+//! file that is appended at the end, and that most snapshots never need.
 
 use std::io::{self, BufReader, Read, Seek, Write};
 
 use crc_fast::Digest;
-use store::{Db, DbStats, UnixMillis};
+use store::{Db, DbStats, Frozen, UnixMillis};
 
-use crate::encoder::{Chunk, Part, select};
+use crate::encode::{self, select};
+use crate::encoder::{Chunk, Records};
 use crate::format::{Version, new_checksum, opcode};
-use crate::output::Output;
+use crate::output::{Output, Sliced};
 
-const COPY_BUFFER_LEN: usize = 256 << 10;
+const SLICE_LEN: usize = 128 << 10;
 
 /// What is known of a snapshot when it begins.
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
     pub time: UnixMillis,
+    /// The source of each function library.
+    pub libraries: Vec<Vec<u8>>,
     /// By database, over all shards.
     databases: Vec<DbStats>,
 }
 
 impl Summary {
     pub fn new(time: UnixMillis) -> Self {
-        Self { time, databases: Vec::new() }
+        Self { time, ..Self::default() }
     }
 
     /// Counts one shard's part of a database.
@@ -50,6 +53,7 @@ impl Summary {
             out.string(name.as_bytes());
             out.string(value.as_bytes());
         }
+        encode::libraries(&self.libraries, &mut out);
         for (db, stats) in self.databases.iter().enumerate().filter(|(_, stats)| stats.keys > 0) {
             select(Db(db as u16), &mut out);
             out.push(opcode::RESIZE_DB);
@@ -79,42 +83,55 @@ impl<W: Write> Write for Summed<W> {
 
 pub struct Writer<W, S, F> {
     file: Summed<W>,
-    spools: Vec<S>,
+    spool: Option<S>,
     new_spool: F,
-    /// For the file and then each spool, the encoder that is in the midst of a record there.
-    holders: Vec<Option<usize>>,
 }
 
 impl<W: Write, S: Read + Write + Seek, F: FnMut() -> io::Result<S>> Writer<W, S, F> {
     pub fn new(file: W, summary: &Summary, new_spool: F) -> io::Result<Self> {
         let mut file = Summed { file, checksum: new_checksum() };
         file.write_all(&summary.header())?;
-        Ok(Self { file, spools: Vec::new(), new_spool, holders: vec![None] })
+        Ok(Self { file, spool: None, new_spool })
     }
 
-    /// Each encoder's chunks must come in the order that it sent them.
-    pub fn write(&mut self, chunk: &Chunk) -> io::Result<()> {
-        let (encoder, holder) = match chunk.part {
-            Part::Whole => (None, None),
-            Part::Piece { encoder, is_last } => (Some(encoder), (!is_last).then_some(encoder)),
-        };
-        let held_by = |encoder| self.holders.iter().position(|&holder| holder == encoder);
-        let index = held_by(encoder).or_else(|| held_by(None)).unwrap_or(self.holders.len());
-        if index == self.holders.len() {
-            self.spools.push((self.new_spool)()?);
-            self.holders.push(None);
+    /// After each slice of a large value, it takes from `urgent` the records that cannot wait for the rest.
+    pub fn write(&mut self, chunk: Chunk, urgent: impl FnMut() -> io::Result<Option<Records>>) -> io::Result<()> {
+        match chunk {
+            Chunk::Records(records) => self.file.write_all(&records.0),
+            Chunk::Frozen(frozen) => self.write_frozen(&frozen, urgent),
         }
-        self.holders[index] = holder;
-        let out: &mut dyn Write = if index == 0 { &mut self.file } else { &mut self.spools[index - 1] };
-        out.write_all(&chunk.bytes)?;
-        out.write_all(&chunk.tail)
+    }
+
+    fn write_frozen(
+        &mut self,
+        frozen: &Frozen,
+        mut urgent: impl FnMut() -> io::Result<Option<Records>>,
+    ) -> io::Result<()> {
+        let mut write_slice = |slice: &[u8]| {
+            self.file.write_all(slice)?;
+            while let Some(records) = urgent()? {
+                let spool = self.spool.take().map_or_else(&mut self.new_spool, Ok)?;
+                self.spool.insert(spool).write_all(&records.0)?;
+            }
+            Ok(())
+        };
+        let mut outcome = Ok(());
+        let mut out = Sliced::new(SLICE_LEN, |slice: &[u8]| {
+            if outcome.is_ok() {
+                outcome = write_slice(slice);
+            }
+        });
+        select(frozen.saved().db, &mut out);
+        encode::record(&frozen.saved(), &mut out);
+        out.finish();
+        outcome
     }
 
     /// Every encoder must have finished.
     pub fn finish(mut self) -> io::Result<W> {
-        for mut spool in self.spools {
+        if let Some(mut spool) = self.spool {
             spool.rewind()?;
-            io::copy(&mut BufReader::with_capacity(COPY_BUFFER_LEN, spool), &mut self.file)?;
+            io::copy(&mut BufReader::with_capacity(SLICE_LEN, spool), &mut self.file)?;
         }
         self.file.write_all(&[opcode::END])?;
         let Summed { mut file, checksum } = self.file;

@@ -2,19 +2,13 @@
 
 mod common;
 
-use std::collections::BTreeMap;
-
 use common::*;
-use ebbcache_rdb::{Fault, Reader, dump, restore};
+use ebbcache_rdb::{Fault, Reader, dump, dump_libraries, restore, restore_libraries};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use store::types::hash::Hash;
-use store::types::set::Set;
-use store::types::sorted_set::SortedSet;
-use store::types::stream::{Delivery, Stream, StreamId};
-use store::types::string::Str;
-use store::types::{Draft, Element, Score, Type, list};
-use store::{Db, Deadline, Entry, Kind, Payload, Record, Store, UnixMillis};
+use store::types::Type;
+use store::types::stream::{Stream, StreamId};
+use store::{Db, Entry, Store};
 
 const REDIS_8: &[u8] = include_bytes!("files/redis-8.8.rdb");
 const VALKEY_9: &[u8] = include_bytes!("files/valkey-9.1.rdb");
@@ -23,11 +17,6 @@ const FILES: [&[u8]; 4] =
 
 fn listing(store: &Store) -> String {
     describe(store, Db(0)).iter().map(|(key, value)| format!("{key}: {value}\n")).collect()
-}
-
-/// A file with these records and no checksum.
-fn file_of(records: &[u8]) -> Vec<u8> {
-    [b"REDIS0012", records, b"\xff\0\0\0\0\0\0\0\0"].concat()
 }
 
 fn complaint(file: &[u8]) -> String {
@@ -60,8 +49,9 @@ fn the_newest_stream_features_do_not_stop_a_load() {
 #[test]
 fn history_belongs_to_the_next_key_only() {
     let (file, mut frames) = (file_of(b"\xf4\x01\x02\x00\xf8\x09\0\x01a\0\xf9\x07\0\x01b\0\0\x01c\0"), Vec::new());
-    Reader::new(&file[..], LIMIT).unwrap().next_block(&mut frames).unwrap();
-    let histories: Vec<_> = frames.iter().map(|frame| (frame.history.idle_seconds, frame.history.frequency)).collect();
+    Reader::new(&file[..], LIMIT, 0).unwrap().next_section(&mut frames).unwrap();
+    let histories: Vec<_> =
+        frames.iter().map(|it| (it.heading.history.idle_seconds, it.heading.history.frequency)).collect();
     assert_eq!(histories, [(Some(9), None), (None, Some(7)), (None, None)]);
 }
 
@@ -69,7 +59,7 @@ fn history_belongs_to_the_next_key_only() {
 fn our_files_and_payloads_read_back() {
     for (file, header) in [(FILES[0], b"REDIS0011"), (REDIS_8, b"REDIS0012")] {
         let mut stores = [load(file).unwrap()];
-        let (saved, _) = save(&mut stores, |_| {});
+        let saved = save(&mut stores);
         assert!(saved.starts_with(header));
         for db in [Db(0), Db(1)] {
             assert_eq!(describe(&load(&saved).unwrap(), db), describe(&stores[0], db));
@@ -87,59 +77,30 @@ fn our_files_and_payloads_read_back() {
 
 #[test]
 fn a_stream_keeps_its_counters() {
-    let store = load(&save(&mut [load(REDIS_8).unwrap()], |_| {}).0).unwrap();
+    let store = load(&save(&mut [load(REDIS_8).unwrap()])).unwrap();
     let stream = Stream::view(store.entries(Db(0)).find(|entry| entry.key == b"stream").unwrap().value);
     assert_eq!((stream.log.entries_added(), stream.log.max_deleted_id()), (5, StreamId { ms: 2, seq: 0 }));
     assert_eq!(stream.groups().map(|group| group.entries_read).collect::<Vec<_>>(), [None, Some(3)]);
     assert_eq!(stream.group(b"idle").unwrap().consumer(b"nobody").unwrap().active, None);
 }
 
-fn large_values() -> Vec<Record<'static>> {
-    let limits = decoder();
-    let [mut hash, mut set, mut sorted] = [Kind::Hash, Kind::Set, Kind::SortedSet].map(|kind| Draft::new(kind, 7));
-    let (mut list, mut stream) = (list::Builder::new(limits.list), Stream::default());
-    for number in 1..20_000u64 {
-        let name = format!("element {number}");
-        let (name, id) = (name.as_bytes(), StreamId { ms: number / 3, seq: number });
-        let deadline = if number % 2 == 0 { Deadline::NEVER } else { Deadline::at(UnixMillis(number as i64)) };
-        Hash::insert(&mut hash, Element { key: name, value: name, deadline }, limits.hash);
-        Set::insert(&mut set, name, limits.set);
-        SortedSet::insert(&mut sorted, name, Score::new(number as f64 / 7.0).unwrap(), limits.sorted_set);
-        list.push(name);
-        stream.log.append(id, [(&name[..9], name)].into_iter(), limits.stream).unwrap();
-        let (group, consumer) = ([(number % 3) as u8], [(number % 5) as u8]);
-        stream.create_group(&group, id, None);
-        stream.edit_group(&group, |group, _| {
-            group.create_consumer(&consumer, UnixMillis(1), None);
-            group.assign(id, &consumer, Delivery { time: UnixMillis(2), count: number })
-        });
-    }
-    let others = [
-        Record::new(Kind::List, list.finish().unwrap()),
-        Record::new(Kind::Stream, Payload::Object(Box::new(stream))),
-        Record::new(Kind::String, Str::owned_payload(vec![b'x'; 1 << 20])),
-    ];
-    [hash, set, sorted].into_iter().map(|draft| draft.finish().unwrap()).chain(others).collect()
-}
-
 #[test]
-fn large_values_of_several_shards_are_written_in_pieces() {
-    let (mut stores, mut expected) = ([new_store(), new_store()], BTreeMap::new());
-    for (shard, store) in stores.iter_mut().enumerate() {
-        for (index, record) in large_values().into_iter().enumerate() {
-            put(store, Db(1), format!("{shard}:{index}").as_bytes(), record);
-        }
-        expected.append(&mut describe(store, Db(1)));
-    }
-    let (file, spools) = save(&mut stores, |store| store.flush(Db(1)));
-    assert!((1..=2).contains(&spools));
-    assert!(describe(&load(&file).unwrap(), Db(1)) == expected);
+fn function_libraries_read_back() {
+    let (mut stores, sources) = ([new_store()], vec![b"first".to_vec(), vec![b'x'; 1 << 20]]);
+    let mut saving = Saving::begin(&mut stores);
+    saving.summary.libraries = sources.clone();
+    while stores[0].advance_snapshot() {}
+    let file = saving.finish();
+    let mut reader = Reader::new(&file[..], LIMIT, 0).unwrap();
+    while reader.next_section(&mut Vec::new()).unwrap().is_some() {}
+    assert!(reader.take_libraries().iter().map(|library| &library.source).eq(&sources));
+    assert!(restore_libraries(&dump_libraries(&sources), LIMIT).unwrap() == sources);
 }
 
 #[test]
 fn a_refusal_gives_the_offset_and_the_cause() {
     let cases: [(&[u8], &str); 9] = [
-        (b"\0\x01a\x01b\xf5\x01x", "at offset 14: ebbcache cannot hold a function library"),
+        (b"\0\x01a\x01b\xf6\x01x", "at offset 14: ebbcache cannot hold a function library of a Redis 7.0 pre-release"),
         (
             b"\x07\x01k\x81\x45\xe2\x52\x38\xdf\x91\x2c\x03",
             "at offset 9: ebbcache cannot hold the data of module type ReJSON-RL",
@@ -184,7 +145,7 @@ fn whatever_loads_from_a_mangled_file_is_a_sound_value() {
         }
         if let Ok(store) = load(&file) {
             let expected = listing(&store);
-            assert_eq!(listing(&load(&save(&mut [store], |_| {}).0).unwrap()), expected, "round {round}");
+            assert_eq!(listing(&load(&save(&mut [store])).unwrap()), expected, "round {round}");
             loaded += 1;
         }
     }

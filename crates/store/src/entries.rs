@@ -1,13 +1,16 @@
 //! Creates, reads, reshapes and frees entries, with whatever they keep on the heap.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use slab::Slab;
 
 use crate::arena::{Arena, Handle};
+use crate::frozen::{Link, Moving};
 use crate::layout::{Header, INDEX_LEN, Shape, Stamp};
-use crate::snapshot::Pin;
 use crate::{Deadline, KeyHash, KeyHasher, Kind, MAX_PACKED, Object, Payload, Record, Value, allocation_size};
 
 const MAX_INLINE_KEY: usize = 1024;
@@ -34,6 +37,8 @@ impl Entry<'_> {
 pub(crate) struct Counted {
     pub object: Box<dyn Object>,
     bytes: usize,
+    /// To its frozen version, which may have been dropped since.
+    pub link: Option<Link>,
 }
 
 pub(crate) struct Entries {
@@ -48,10 +53,8 @@ pub(crate) struct Entries {
     heap_bytes: usize,
     /// The parity of new entries, and of all that no snapshot needs.
     pub parity: u8,
-    /// The objects that a snapshot has yet to read, by index.
-    pub pins: BTreeMap<usize, Pin>,
-    /// How many of those belong to no key any more.
-    pub orphans: usize,
+    /// The bytes that only frozen values hold.
+    pub kept: Arc<AtomicUsize>,
 }
 
 fn index_in(bytes: &[u8]) -> usize {
@@ -89,8 +92,7 @@ impl Entries {
             lent: VecDeque::new(),
             heap_bytes: 0,
             parity: 0,
-            pins: BTreeMap::new(),
-            orphans: 0,
+            kept: Arc::default(),
         }
     }
 
@@ -175,6 +177,20 @@ impl Entries {
         shape.value_is_object.then(|| index_in(&self.arena.get(handle)[shape.value()]))
     }
 
+    pub fn link(&self, handle: Handle) -> Option<&Link> {
+        self.objects[self.object_index(handle)?].link.as_ref()
+    }
+
+    /// Waits for the disk if the value would only go on to a snapshot that keeps too much already.
+    #[inline(always)]
+    pub fn make_way_for_removal(&self, handle: Handle) {
+        if self.kept.load(Relaxed) > 0
+            && let Some(link) = self.link(handle)
+        {
+            link.make_way(0);
+        }
+    }
+
     #[inline]
     pub fn create(&mut self, key: &[u8], record: Record, stamp: Stamp) -> Handle {
         let Record { kind, payload, deadline, field_deadline } = record;
@@ -215,6 +231,7 @@ impl Entries {
     pub fn overwrite(&mut self, handle: Handle, old: &Header, record: Record) -> Handle {
         let Record { kind, payload, deadline, field_deadline } = record;
         if old.value_is_object {
+            self.make_way_for_removal(handle);
             self.retire(self.object_index(handle).expect("the header says so"));
         }
         self.with_stored(payload, |entries, value, value_is_object| {
@@ -235,9 +252,10 @@ impl Entries {
                 (&packed, false)
             }
             Payload::Object(object) => {
+                let (object, link) = Moving::unpack(object);
                 let bytes = object.heap_bytes();
                 self.heap_bytes += bytes;
-                index = index_bytes(self.objects.insert(Counted { object, bytes }));
+                index = index_bytes(self.objects.insert(Counted { object, bytes, link }));
                 (&index, true)
             }
         };
@@ -286,9 +304,12 @@ impl Entries {
             None => self.get(handle).duplicate(),
             Some(index) => {
                 let Header { kind, deadline, field_deadline, .. } = self.header(handle);
-                let counted = self.remove_object(index);
-                self.heap_bytes -= counted.bytes;
-                Record { kind, payload: Payload::Object(counted.object), deadline, field_deadline }
+                let Counted { mut object, bytes, link } = self.remove_object(index);
+                self.heap_bytes -= bytes;
+                if let Some(link) = link.filter(Link::is_open) {
+                    object = Box::new(Moving { object, link });
+                }
+                Record { kind, payload: Payload::Object(object), deadline, field_deadline }
             }
         };
         self.free_slot(handle);
@@ -319,16 +340,14 @@ impl Entries {
 
     /// Frees an object at once if it is small, and otherwise its first slice.
     pub fn retire(&mut self, index: usize) {
-        if let Some(pin) = self.pins.get_mut(&index) {
-            pin.is_orphan = true;
-            self.orphans += 1;
-            return;
-        }
-        let counted = self.remove_object(index);
+        let mut counted = self.remove_object(index);
+        let shared = counted.link.take().map_or(0, |link| link.leave().min(counted.bytes));
         if counted.object.is_lent() {
             self.free_returned(2);
             self.lent.push_back(counted);
         } else {
+            self.heap_bytes -= shared;
+            counted.bytes -= shared;
             self.dying.push(counted);
             self.free_some_dying();
         }
@@ -362,7 +381,8 @@ impl Entries {
         let Some(mut counted) = self.dying.pop() else { return };
         self.heap_bytes -= counted.bytes;
         if !counted.object.free_some() {
-            counted.bytes = counted.object.heap_bytes();
+            // The object's own count includes what it shares with a frozen version.
+            counted.bytes = counted.bytes.min(counted.object.heap_bytes());
             self.heap_bytes += counted.bytes;
             self.dying.push(counted);
         }
@@ -375,12 +395,16 @@ impl Entries {
         self.heap_bytes -= counted.bytes;
         counted.bytes = counted.object.heap_bytes();
         self.heap_bytes += counted.bytes;
+        if let Some(link) = &counted.link {
+            link.charge();
+        }
     }
 
-    /// The memory that objects and long keys hold on the general heap.
+    /// The memory that objects, their frozen versions and long keys hold on the general heap.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        self.heap_bytes + self.objects.capacity() * size_of::<Counted>() + self.long_keys.capacity() * 24
+        let lists = self.objects.capacity() * size_of::<Counted>() + self.long_keys.capacity() * 24;
+        self.heap_bytes + lists + self.kept.load(Relaxed)
     }
 
     /// The entry's slot and all that it owns outside it.

@@ -1,5 +1,7 @@
 //! Background work. Each call is one step of some tens of microseconds; the caller decides how many to take.
 
+use crate::entries::Counted;
+use crate::frozen::Link;
 use crate::{Db, Deadline, Location, Store, UnixMillis};
 
 impl Store {
@@ -112,9 +114,9 @@ impl Store {
     pub fn defragment_heap(&mut self) -> bool {
         let (index, cursor) = self.defrag_cursor;
         let end = self.entries.objects.capacity();
-        let Some(found) =
-            (index..end).find(|index| self.entries.objects.contains(*index) && !self.entries.pins.contains_key(index))
-        else {
+        // Moving what a frozen version shares would only make a second copy.
+        let is_movable = |counted: &Counted| !counted.link.as_ref().is_some_and(Link::is_open);
+        let Some(found) = (index..end).find(|&index| self.entries.objects.get(index).is_some_and(is_movable)) else {
             self.defrag_cursor = (0, 0);
             return false;
         };

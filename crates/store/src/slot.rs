@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use crate::arena::{Arena, Handle};
 use crate::layout::{Header, Shape};
+use crate::shared::take_left_behind;
 use crate::{Deadline, Entry, Found, Kind, Location, MAX_PACKED, Object, Payload, Record, Store, Value};
 
 pub struct Slot<'a> {
@@ -80,9 +81,29 @@ impl<'a> Slot<'a> {
     #[inline]
     pub fn object_mut<T: Object>(&mut self) -> Option<&mut T> {
         let index = self.store.entries.object_index_with(self.at.position.handle, self.shape)?;
-        self.store.preserve_object(self.at);
+        if self.store.entries.objects[index].link.is_some() {
+            self.prepare_shared(index);
+        }
         self.lent = Some(index);
         (&mut *self.store.entries.objects[index].object as &mut dyn Any).downcast_mut()
+    }
+
+    /// Comes before each change to an object that a snapshot has frozen.
+    #[cold]
+    fn prepare_shared(&mut self, index: usize) {
+        self.settle();
+        // Anything that is still on the tally was left by something else.
+        take_left_behind();
+        let link = &mut self.store.entries.objects[index].link;
+        link.take_if(|link| !link.is_open());
+        link.iter().for_each(|link| link.make_way(0));
+    }
+
+    /// Must come before one change that may touch much of an object. `bytes` says how much, if a snapshot cares.
+    pub(crate) fn expect_to_change(&self, bytes: impl FnOnce(Value) -> usize) {
+        if let Some(link) = self.store.entries.link(self.at.position.handle).filter(|link| link.is_open()) {
+            link.make_way(bytes(self.value()));
+        }
     }
 
     /// Replaces the value, keeping its kind and deadlines.
@@ -121,7 +142,7 @@ impl<'a> Slot<'a> {
     #[inline(never)]
     fn rewrite(&mut self, old: &Header, record: Record) {
         let new = Header { deadline: record.deadline, field_deadline: record.field_deadline, ..*old };
-        self.lent = None;
+        self.settle();
         let handle = self.store.entries.overwrite(self.at.position.handle, old, record);
         self.follow(handle, old, &new);
     }

@@ -5,17 +5,20 @@
 //! entry is recorded, and its bit flipped, by whichever comes first: the walk through the tables, or a write that is
 //! about to change or remove it. So each entry of that instant is recorded exactly once, as it was.
 //!
-//! A large collection is not recorded on the spot but *pinned*, and then read a piece at a time. Its key may be
-//! deleted, overwritten or given a TTL meanwhile at no cost. Only a change to the collection itself, or a move to
-//! another key, has to wait for the rest of it to be recorded.
+//! A large value is not encoded on the spot but [frozen](crate::frozen), and the recorder reads it at its leisure.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::frozen::Link;
 use crate::layout::PARITY;
+use crate::shared::take_left_behind;
 use crate::table::{Position, Table};
-use crate::{Db, Deadline, Entry, Kind, Location, Policy, Store, Value};
+use crate::{Db, Entry, Frozen, KeyHash, Location, OldValues, Pacer, Policy, Store, Value};
 
 /// A step of the walk ends once it has recorded this much.
 const STEP_BYTES: usize = 64 << 10;
-/// Collections that hold more memory than this are recorded in pieces.
+/// Values that hold more memory than this are frozen.
 const LARGEST_WHOLE: usize = 128 << 10;
 const PREFETCH_DISTANCE: usize = 16;
 
@@ -34,14 +37,12 @@ pub struct Saved<'a> {
     pub history: History,
 }
 
-/// Receives a snapshot. It is called in the midst of writes, so it can neither fail nor refuse.
+/// Receives a snapshot. It is called in the midst of writes, so it may wait, but neither fail nor refuse.
 pub trait Recorder: Send {
     /// Returns about how many bytes that took.
     fn record(&mut self, saved: &Saved) -> usize;
 
-    /// Records some tens of microseconds' worth of a large collection. It is called with the same, unchanged one
-    /// until it returns true. Calls to `record` may come in between.
-    fn record_piece(&mut self, saved: &Saved) -> bool;
+    fn record_frozen(&mut self, frozen: Frozen);
 
     /// Every key has been recorded.
     fn finish(self: Box<Self>);
@@ -55,35 +56,27 @@ pub(crate) struct Unsaved {
     place: u32,
 }
 
-/// All that was stored with a pinned collection.
-pub(crate) struct Pin {
-    db: Db,
-    key: Box<[u8]>,
-    kind: Kind,
-    deadline: Deadline,
-    field_deadline: Deadline,
-    history: History,
-    /// Its key no longer holds it, so it is freed once recorded.
-    pub is_orphan: bool,
-}
-
 pub(crate) struct Snapshot {
     recorder: Box<dyn Recorder>,
     policy: Policy,
-    /// The pinned object that is partly recorded.
-    begun: Option<usize>,
     positions: Vec<Position>,
+}
+
+#[inline]
+fn is_large(value: Value) -> bool {
+    value.size() > LARGEST_WHOLE
 }
 
 impl Store {
     /// Fixes the instant. No other snapshot may be under way. Keys come with the history that `policy` uses.
-    pub fn begin_snapshot(&mut self, recorder: Box<dyn Recorder>, policy: Policy) {
+    pub fn begin_snapshot(&mut self, recorder: Box<dyn Recorder>, pacer: Arc<dyn Pacer>, policy: Policy) {
         assert!(self.snapshot.is_none(), "one snapshot at a time");
         self.entries.parity ^= PARITY;
         for (db, table) in self.databases().zip(&mut self.tables) {
             table.unsaved = (table.len > 0).then_some(Unsaved { db, place: 0 });
         }
-        self.snapshot = Some(Box::new(Snapshot { recorder, policy, begun: None, positions: Vec::new() }));
+        self.snapshot = Some(Box::new(Snapshot { recorder, policy, positions: Vec::new() }));
+        self.pacer = Some(pacer);
     }
 
     #[inline]
@@ -91,12 +84,10 @@ impl Store {
         self.snapshot.is_some()
     }
 
-    /// Takes one step of some tens of microseconds. Returns false once the snapshot is finished.
+    /// Takes one step of some tens of microseconds. Returns false once every key has been recorded.
     pub fn advance_snapshot(&mut self) -> bool {
         let Some(mut snapshot) = self.snapshot.take() else { return false };
-        if let Some(index) = snapshot.begun.or_else(|| self.entries.pins.keys().next().copied()) {
-            self.record_piece(&mut snapshot, index);
-        } else if !self.walk(&mut snapshot) {
+        if !self.walk(&mut snapshot) {
             snapshot.recorder.finish();
             return false;
         }
@@ -104,11 +95,40 @@ impl Store {
         true
     }
 
+    /// Whether a write to this key had better wait for the disk: it would displace an old value that has not been
+    /// saved, and too many of that kind are waiting already.
+    pub fn write_must_wait(&self, db: Db, hash: KeyHash, key: &[u8]) -> bool {
+        let Some((pacer, at)) = self.pacer.as_ref().zip(self.find(db, hash, key)) else { return false };
+        if self.is_unsaved(at.position) {
+            pacer.is_behind(if is_large(self.entry(at).value) { OldValues::Frozen } else { OldValues::Encoded })
+        } else {
+            self.entries.link(at.position.handle).is_some_and(Link::is_behind)
+        }
+    }
+
     /// Whether memory that no key holds any more is waiting for the snapshot to advance.
     #[inline]
     pub fn snapshot_holds_garbage(&self) -> bool {
-        self.snapshot.is_some()
-            && (self.flushed.iter().any(|table| table.unsaved.is_some()) || self.entries.orphans > 0)
+        self.has_unsaved_flushed() || self.entries.kept.load(Relaxed) > 0
+    }
+
+    #[inline]
+    fn has_unsaved_flushed(&self) -> bool {
+        self.flushed.iter().any(|table| table.unsaved.is_some())
+    }
+
+    /// Gets some of that memory back, waiting for the disk if need be. Returns false if there is none, or if
+    /// `can_do_without` and frozen values keep no more than their share.
+    pub fn free_snapshot_garbage(&mut self, can_do_without: bool) -> bool {
+        if self.has_unsaved_flushed() {
+            return self.advance_snapshot();
+        }
+        let (kept, before) = (&self.entries.kept, self.entries.kept.load(Relaxed));
+        let is_worth_waiting = |pacer: &&Arc<dyn Pacer>| !can_do_without || pacer.is_behind(OldValues::Frozen);
+        if let Some(pacer) = self.pacer.as_ref().filter(|_| before > 0).filter(is_worth_waiting) {
+            pacer.wait_while(&|| kept.load(Relaxed) >= before);
+        }
+        kept.load(Relaxed) < before
     }
 
     /// Must come before any change to an entry, and before its removal.
@@ -116,14 +136,6 @@ impl Store {
     pub(crate) fn preserve(&mut self, at: Location) {
         if self.snapshot.is_some() {
             self.preserve_entry(at);
-        }
-    }
-
-    /// Must come after [`Self::preserve`], and before the entry's object is changed or given away.
-    #[inline(always)]
-    pub(crate) fn preserve_object(&mut self, at: Location) {
-        if !self.entries.pins.is_empty() {
-            self.finish_pinned(at);
         }
     }
 
@@ -136,20 +148,6 @@ impl Store {
             self.record(&mut snapshot, Location { db, ..at });
             self.snapshot = Some(snapshot);
         }
-    }
-
-    #[cold]
-    fn finish_pinned(&mut self, at: Location) {
-        let Some(index) = self.entries.object_index(at.position.handle) else { return };
-        let Some(mut snapshot) = self.snapshot.take() else { return };
-        if snapshot.begun == Some(index) {
-            while snapshot.begun.is_some() {
-                self.record_piece(&mut snapshot, index);
-            }
-        } else if let Some(pin) = self.entries.pins.remove(&index) {
-            snapshot.recorder.record(&self.pinned(&pin, index));
-        }
-        self.snapshot = Some(snapshot);
     }
 
     #[inline]
@@ -199,37 +197,29 @@ impl Store {
         true
     }
 
-    /// Records or pins an unsaved entry, as a key of database `at.db`.
+    /// Records or freezes an unsaved entry, as a key of database `at.db`.
     #[inline]
     fn record(&mut self, snapshot: &mut Snapshot, at: Location) -> usize {
         let handle = at.position.handle;
         self.entries.arena.get_mut(handle)[0] ^= PARITY;
         let (db, entry, history) = (at.db, self.entries.get(handle), self.history(at, snapshot.policy));
-        match entry.value {
-            // A large string needs no pin: the recorder can share it.
-            Value::Object(object) if entry.kind != Kind::String && object.heap_bytes() > LARGEST_WHOLE => {
-                let Entry { kind, deadline, field_deadline, .. } = entry;
-                let pin = Pin { db, key: entry.key.into(), kind, deadline, field_deadline, history, is_orphan: false };
-                self.entries.pins.insert(self.entries.object_index(handle).expect("it is an object"), pin);
-                STEP_BYTES
-            }
-            _ => snapshot.recorder.record(&Saved { db, entry, history }),
+        if is_large(entry.value) {
+            snapshot.recorder.record_frozen(self.freeze(at, history));
+            return STEP_BYTES;
         }
+        snapshot.recorder.record(&Saved { db, entry, history })
     }
 
-    fn record_piece(&mut self, snapshot: &mut Snapshot, index: usize) {
-        let is_done = snapshot.recorder.record_piece(&self.pinned(&self.entries.pins[&index], index));
-        snapshot.begun = (!is_done).then_some(index);
-        if is_done && self.entries.pins.remove(&index).is_some_and(|pin| pin.is_orphan) {
-            self.entries.orphans -= 1;
-            self.entries.retire(index);
-        }
-    }
-
-    fn pinned<'a>(&'a self, pin: &'a Pin, index: usize) -> Saved<'a> {
-        let Pin { db, kind, deadline, field_deadline, history, .. } = *pin;
-        let value = Value::Object(&*self.entries.objects[index].object);
-        Saved { db, entry: Entry { key: &pin.key, kind, value, deadline, field_deadline }, history }
+    #[cold]
+    fn freeze(&mut self, at: Location, history: History) -> Frozen {
+        let index = self.entries.object_index(at.position.handle).expect("a large value is an object");
+        take_left_behind();
+        let object = self.entries.objects[index].object.freeze();
+        let (saved, pacer) = (Saved { db: at.db, entry: self.entry(at), history }, self.pacer.clone());
+        let (link, frozen) = Link::open(&saved, object, self.entries.kept.clone(), pacer.expect("a snapshot has one"));
+        link.charge();
+        self.entries.objects[index].link = Some(link);
+        frozen
     }
 
     #[inline]

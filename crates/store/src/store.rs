@@ -1,5 +1,7 @@
 //! The databases of one shard.
 
+use std::sync::Arc;
+
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
@@ -9,7 +11,7 @@ use crate::eviction::Evictor;
 use crate::layout::Shape;
 use crate::snapshot::Snapshot;
 use crate::table::{Position, Table};
-use crate::{Cursor, Deadline, Entry, KeyHash, KeyHasher, Kind, Record, Slot, UnixMillis, Value};
+use crate::{Cursor, Deadline, Entry, KeyHash, KeyHasher, Kind, Pacer, Record, Slot, UnixMillis, Value};
 
 /// A database's number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,7 +61,7 @@ pub struct Usage {
     pub pages: usize,
     /// Free slots in those pages.
     pub holes: usize,
-    /// Large values and long keys, on the general heap.
+    /// Large values and long keys, on the general heap, with what a snapshot keeps of their old versions.
     pub heap: usize,
     /// Hash tables, expires tables and the eviction policy's records.
     pub tables: usize,
@@ -99,6 +101,8 @@ pub struct Store {
     /// Nothing in any database is due before this.
     pub(crate) earliest: Deadline,
     pub(crate) snapshot: Option<Box<Snapshot>>,
+    /// That of the latest snapshot, whose frozen values may outlast the walk.
+    pub(crate) pacer: Option<Arc<dyn Pacer>>,
 }
 
 impl Store {
@@ -114,6 +118,7 @@ impl Store {
             table_bytes: 0,
             earliest: Deadline::NEVER,
             snapshot: None,
+            pacer: None,
         }
     }
 
@@ -179,13 +184,13 @@ impl Store {
     #[inline]
     pub fn remove(&mut self, at: Location) {
         self.unlink(at);
+        self.entries.make_way_for_removal(at.position.handle);
         self.entries.free(at.position.handle);
     }
 
-    /// Removes a key and returns what it held.
+    /// Removes a key and returns what it held, to be stored under another.
     pub fn take(&mut self, at: Location) -> Record<'static> {
         self.unlink(at);
-        self.preserve_object(at);
         self.entries.take(at.position.handle)
     }
 

@@ -40,7 +40,11 @@ pub trait Object: Any + Send {
     /// Whether its key should cease to exist.
     fn is_empty(&self) -> bool;
 
+    /// A copy that shares nothing with it.
     fn duplicate(&self) -> Box<dyn Object>;
+
+    /// A version that stays as it is now, and shares its memory until that changes. It is only good for iterating.
+    fn freeze(&mut self) -> Box<dyn Object>;
 
     /// Whether a reply shares its memory, so that dropping it would free nothing yet.
     fn is_lent(&self) -> bool {
@@ -89,6 +93,15 @@ impl<'a> Value<'a> {
         match self {
             Self::Packed(_) => None,
             Self::Object(object) => (object as &dyn Any).downcast_ref(),
+        }
+    }
+
+    /// The memory that it takes.
+    #[inline]
+    pub fn size(self) -> usize {
+        match self {
+            Self::Packed(bytes) => bytes.len(),
+            Self::Object(object) => object.heap_bytes(),
         }
     }
 

@@ -5,7 +5,7 @@ mod counting;
 use ebbcache_store::types::hash::Hash;
 use ebbcache_store::types::sorted_set::SortedSet;
 use ebbcache_store::types::{Draft, Element, Limits, Score};
-use ebbcache_store::{Deadline, Kind, Payload, UnixMillis};
+use ebbcache_store::{Deadline, Kind, Payload, UnixMillis, allocation_size};
 
 const LIMITS: Limits = Limits { entries: 0, value_len: 0 };
 

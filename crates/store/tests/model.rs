@@ -75,7 +75,7 @@ impl Harness {
                 self.model.get_mut(&(db, key)).unwrap().1 = deadline;
             }
             (Some(at), 1) => {
-                Str::edit(&mut self.store.slot(at), len + 1, |bytes| bytes[len] = 7);
+                Str::edit(&mut self.store.slot(at), len..len + 1, |bytes| bytes[len] = 7);
                 let value = &mut self.model.get_mut(&(db, key)).unwrap().0;
                 value.resize(value.len().max(len + 1), 0);
                 value[len] = 7;

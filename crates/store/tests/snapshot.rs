@@ -2,10 +2,14 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicIsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Sender, channel};
 
 use ebbcache_store::{
-    Db, Deadline, Entry, KeyHasher, Kind, Object, Payload, Policy, Record, Recorder, Saved, Store, UnixMillis, Value,
+    Db, Deadline, Entry, Frozen, KeyHasher, Kind, Object, OldValues, Pacer, Payload, Policy, Record, Recorder, Saved,
+    Store, UnixMillis, Value,
 };
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -13,7 +17,7 @@ use rand::{RngExt, SeedableRng};
 const DATABASES: u16 = 3;
 type Contents = BTreeMap<(Db, Vec<u8>), (Vec<u8>, Deadline)>;
 
-/// A collection that claims to be large, and is recorded one byte at a time.
+/// A collection that claims to be large.
 #[derive(Clone)]
 struct Large(Vec<u8>);
 
@@ -32,6 +36,10 @@ impl Object for Large {
 
     fn duplicate(&self) -> Box<dyn Object> {
         Box::new(self.clone())
+    }
+
+    fn freeze(&mut self) -> Box<dyn Object> {
+        self.duplicate()
     }
 
     fn free_some(&mut self) -> bool {
@@ -53,7 +61,7 @@ fn bytes_of<'a>(entry: &Entry<'a>) -> &'a [u8] {
 
 struct Collector {
     contents: Contents,
-    pieces: Vec<u8>,
+    frozen: Vec<Frozen>,
     done: Sender<Contents>,
 }
 
@@ -70,20 +78,38 @@ impl Recorder for Collector {
         1000
     }
 
-    fn record_piece(&mut self, saved: &Saved) -> bool {
-        let bytes = bytes_of(&saved.entry);
-        self.pieces.push(bytes[self.pieces.len()]);
-        let is_done = self.pieces.len() == bytes.len();
-        if is_done {
-            let value = std::mem::take(&mut self.pieces);
-            self.add(saved, value);
-        }
-        is_done
+    fn record_frozen(&mut self, frozen: Frozen) {
+        self.frozen.push(frozen);
     }
 
-    fn finish(self: Box<Self>) {
+    fn finish(mut self: Box<Self>) {
+        for frozen in std::mem::take(&mut self.frozen) {
+            self.record(&frozen.saved());
+        }
         self.done.send(self.contents).unwrap();
     }
+}
+
+/// A writer that is behind with small values, and with large ones once they keep anything.
+#[derive(Default)]
+struct Behind {
+    kept: AtomicIsize,
+}
+
+impl Pacer for Behind {
+    fn count_kept(&self, change: isize) {
+        self.kept.fetch_add(change, Relaxed);
+    }
+
+    fn is_behind(&self, with: OldValues) -> bool {
+        with == OldValues::Encoded || self.kept.load(Relaxed) > 0
+    }
+
+    fn is_overrun(&self, _: usize) -> bool {
+        false
+    }
+
+    fn wait_while(&self, _: &dyn Fn() -> bool) {}
 }
 
 fn contents(store: &Store) -> Contents {
@@ -129,11 +155,12 @@ fn a_snapshot_holds_the_instant_at_which_it_began() {
     for seed in 0..6 {
         let (hasher, mut rng) = (KeyHasher::new([seed, 1, 2, 3]), SmallRng::seed_from_u64(seed));
         let mut store = Store::new(DATABASES.into(), hasher.clone(), seed, UnixMillis(0));
+        let pacer = Arc::new(Behind::default());
         for writes_per_step in [0, 1, 5, 100] {
             (0..15_000).for_each(|_| change(&mut store, &hasher, &mut rng));
             let (expected, (done, recorded)) = (contents(&store), channel());
-            let collector = Collector { contents: Contents::new(), pieces: Vec::new(), done };
-            store.begin_snapshot(Box::new(collector), Policy::AllKeysLru);
+            let collector = Collector { contents: Contents::new(), frozen: Vec::new(), done };
+            store.begin_snapshot(Box::new(collector), pacer.clone(), Policy::AllKeysLru);
             while store.advance_snapshot() {
                 (0..writes_per_step).for_each(|_| change(&mut store, &hasher, &mut rng));
                 disturb(&mut store, &mut rng);
@@ -143,5 +170,31 @@ fn a_snapshot_holds_the_instant_at_which_it_began() {
         store.databases().for_each(|db| store.flush(db));
         while store.free_garbage() {}
         assert_eq!(store.usage().heap, 0);
+        assert_eq!(pacer.kept.load(Relaxed), 0);
     }
+}
+
+#[test]
+fn only_a_write_that_adds_to_what_waits_must_wait() {
+    let (hasher, db) = (KeyHasher::new([0, 1, 2, 3]), Db(0));
+    let mut store = Store::new(1, hasher.clone(), 0, UnixMillis(0));
+    for key in [b"a", b"b", b"A", b"B"] {
+        let payload = if key < b"a" { Payload::Object(Box::new(Large(vec![1]))) } else { Payload::EMPTY };
+        store.insert(db, hasher.hash(key), key, Record::new(Kind::List, payload));
+    }
+    let waiting = |store: &Store| -> Vec<u8> {
+        b"abcAB".iter().copied().filter(|&key| store.write_must_wait(db, hasher.hash(&[key]), &[key])).collect()
+    };
+    let (done, _recorded) = channel();
+    let collector = Collector { contents: Contents::new(), frozen: Vec::new(), done };
+    store.begin_snapshot(Box::new(collector), Arc::new(Behind::default()), Policy::NoEviction);
+    assert_eq!(waiting(&store), b"ab");
+    let [a, large_a, large_b] = [b"a", b"A", b"B"].map(|key| store.find(db, hasher.hash(key), key).unwrap());
+    drop(store.slot(a));
+    drop(store.slot(large_b));
+    assert_eq!(waiting(&store), b"b");
+    store.remove(large_a);
+    assert_eq!(waiting(&store), b"bB");
+    while store.advance_snapshot() {}
+    assert_eq!(waiting(&store), b"");
 }

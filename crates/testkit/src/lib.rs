@@ -36,3 +36,10 @@ pub fn holds_within(limit: Duration, mut condition: impl FnMut() -> bool) -> boo
     }
     true
 }
+
+/// How much of a file is in the page cache. It needs util-linux's `fincore`.
+pub fn cached_bytes(file: &std::path::Path) -> u64 {
+    let mut fincore = std::process::Command::new("fincore");
+    let output = fincore.args(["--bytes", "--noheadings", "--output=RES"]).arg(file).output().expect("fincore runs");
+    String::from_utf8_lossy(&output.stdout).trim().parse().expect("fincore gives a number")
+}

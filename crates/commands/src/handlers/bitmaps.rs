@@ -226,9 +226,14 @@ fn parse_field(cx: &Context, args: &mut Args) -> Result<Field> {
     Ok(Field { offset, width, is_signed })
 }
 
+/// The bytes that each write may change.
+fn written(steps: &Steps) -> impl Iterator<Item = Range<usize>> + Clone {
+    steps.iter().filter(|(_, action)| !matches!(action, Action::Get)).map(|(field, _)| field.bytes())
+}
+
 /// The length that the string needs for the writes, if there are any.
 fn written_len(steps: &Steps) -> Option<usize> {
-    steps.iter().filter(|(_, action)| !matches!(action, Action::Get)).map(|(field, _)| field.bytes().end).max()
+    written(steps).map(|bytes| bytes.end).max()
 }
 
 fn needs_of_bitfield(words: Words) -> Needs {
@@ -240,7 +245,9 @@ fn bitfield(cx: &mut Context, mut args: Args) -> Result<()> {
     let (key, steps) = (args.key()?, parse_steps(cx, args)?);
     let Some(len) = written_len(&steps) else { return read_fields(cx, key, &steps) };
     cx.reply.array(steps.len());
-    edit(&mut cx.keys, key, len, |string| Str::edit(string, len, |bytes| apply_steps(cx.reply, bytes, &steps)))
+    edit(&mut cx.keys, key, len, |string| {
+        Str::edit_spans(string, written(&steps), |bytes| apply_steps(cx.reply, bytes, &steps))
+    })
 }
 
 /// Returns whether any step changed a bit.

@@ -130,7 +130,7 @@ fn setrange(cx: &mut Context, mut args: Args) -> Result<()> {
         let end = checked_len(cx, offset, value.len())?;
         let mut string = cx.keys.write_or_create::<Str>(key)?;
         string.reserve(string.view().edit_cost(end))?;
-        Str::edit(&mut string, end, |bytes| bytes[offset..end].copy_from_slice(value));
+        Str::edit(&mut string, offset..end, |bytes| bytes[offset..end].copy_from_slice(value));
         string.changed(Event::string("setrange"));
         len = len.max(end);
     }
@@ -146,7 +146,7 @@ fn append(cx: &mut Context, mut args: Args) -> Result<()> {
         return Err(Error::StringTooLong);
     }
     string.reserve(string.view().edit_cost(start + value.len()))?;
-    Str::edit(&mut string, start + value.len(), |bytes| bytes[start..].copy_from_slice(value));
+    Str::edit(&mut string, start..start + value.len(), |bytes| bytes[start..].copy_from_slice(value));
     string.changed(Event::string("append"));
     cx.reply.count(start + value.len());
     Ok(())

@@ -13,8 +13,8 @@ pub use run::{admit, run};
 use script::{Cache, Handle, Interpreter, Recent};
 use supervisor::Supervisor;
 
-use services::error::{Error, Result};
 use services::ShardId;
+use services::error::{Error, Result};
 
 thread_local! {
     static RECENT: RefCell<Recent> = RefCell::default();

@@ -4,12 +4,13 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::rc::Rc;
 
+use futures_lite::AsyncReadExt;
 use futures_lite::future::yield_now;
-use glommio::io::{DmaBuffer, DmaFile, OpenOptions};
+use glommio::io::{DmaBuffer, DmaFile, DmaStreamReader, DmaStreamReaderBuilder, OpenOptions};
 use glommio::{LocalExecutor, LocalExecutorBuilder, Task};
 
 const BUFFER_LEN: usize = 256 << 10;
@@ -22,6 +23,35 @@ const RING_DEPTH: usize = 16;
 /// Fails where io_uring is refused.
 pub fn executor() -> io::Result<LocalExecutor> {
     Ok(LocalExecutorBuilder::default().io_memory(LOCKED_MEMORY).ring_depth(RING_DEPTH).make()?)
+}
+
+pub struct DirectReader {
+    /// Until it is dropped.
+    stream: Option<DmaStreamReader>,
+    executor: LocalExecutor,
+}
+
+impl DirectReader {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let executor = executor()?;
+        let stream = executor.run(async {
+            let builder = DmaStreamReaderBuilder::new(DmaFile::open(path).await?);
+            io::Result::Ok(builder.with_buffer_size(BUFFER_LEN).with_read_ahead(IN_FLIGHT).build())
+        })?;
+        Ok(Self { stream: Some(stream), executor })
+    }
+}
+
+impl Read for DirectReader {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.executor.run(self.stream.as_mut().expect("it is open").read(bytes))
+    }
+}
+
+impl Drop for DirectReader {
+    fn drop(&mut self) {
+        let _ = self.stream.take().map(|stream| self.executor.run(stream.close()));
+    }
 }
 
 /// Writes an empty file from its start.

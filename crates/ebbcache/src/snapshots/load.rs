@@ -1,22 +1,24 @@
 //! Loads the snapshot at start: this thread reads and frames it, and one for each shard inserts.
 
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::path::PathBuf;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use engine::{Engine, Loader, Part};
+use engine::{BLOCKS_PER_SHARD, Engine, Loader, Part};
+use settings::IoBackend;
 
-/// How many blocks of the file the reader may be ahead of a shard.
-const READ_AHEAD: usize = 2;
+use super::direct::DirectReader;
+use super::plain::Uncached;
+
 const BETWEEN_REPORTS: Duration = Duration::from_secs(2);
 
 pub struct Load<'e> {
     engine: &'e Engine,
-    loader: Loader<'e, File>,
+    file: File,
     path: PathBuf,
 }
 
@@ -31,55 +33,67 @@ impl<'e> Load<'e> {
             };
             let len = file.metadata()?.len();
             log::info!("Loading {} ({len} bytes)", path.display());
-            anyhow::Ok(Some(Loader::new(engine, file, len)?))
+            engine::announce_load(engine, len);
+            anyhow::Ok(Some(file))
         };
-        let loader = open().with_context(|| format!("cannot load {}", path.display()))?;
-        Ok(loader.map(|loader| Self { engine, loader, path }))
+        let file = open().with_context(|| format!("cannot load {}", path.display()))?;
+        Ok(file.map(|file| Self { engine, file, path }))
     }
 
     /// If it fails or the server stops meanwhile, clients go on getting LOADING, and nothing is ever saved.
-    pub fn run(mut self) -> Result<()> {
-        let (engine, start) = (self.engine, Instant::now());
-        let is_whole = self.fill().with_context(|| format!("cannot load {}", self.path.display()))?;
-        if is_whole {
-            let (load, seconds) = (engine.persistence().load, start.elapsed().as_secs_f64());
-            log::info!("Loaded {} keys in {seconds:.3} seconds; {} had expired", load.keys_loaded, load.keys_expired);
-            self.loader.finish();
-        }
-        Ok(())
+    pub fn run(self, backend: IoBackend) -> Result<()> {
+        let is_file = self.file.metadata().is_ok_and(|metadata| metadata.is_file());
+        let outcome = match is_file.then(|| super::if_direct(backend, || DirectReader::open(&self.path))).flatten() {
+            Some(file) => load(self.engine, file),
+            None => load(self.engine, Uncached::new(&self.file)),
+        };
+        super::plain::uncache(&self.file, 0, None);
+        outcome.with_context(|| format!("cannot load {}", self.path.display()))
     }
+}
 
-    fn fill(&mut self) -> Result<bool> {
-        let engine = self.engine;
-        thread::scope(|scope| {
-            let (mut senders, mut inserters) = (Vec::new(), Vec::new());
-            for shard in engine.shard_ids() {
-                let (sender, parts) = sync_channel::<Part>(READ_AHEAD);
-                let insert = move || parts.into_iter().try_for_each(|part| part.insert(engine));
-                inserters.push(thread::Builder::new().name(format!("load-{}", shard.0)).spawn_scoped(scope, insert)?);
-                senders.push(sender);
-            }
-            let is_whole = self.read(senders);
-            // What they found comes earlier in the file than what the reader did.
-            inserters.into_iter().try_for_each(|inserter| inserter.join().expect("a panic ends the process"))?;
-            is_whole
-        })
+/// Fills the shards from any source of a snapshot, unless the server stops first.
+fn load(engine: &Engine, mut file: impl Read) -> Result<()> {
+    let (start, mut loader) = (Instant::now(), Loader::new(engine, &mut file as &mut dyn Read)?);
+    if fill(engine, &mut loader)? {
+        let (evicted, load, seconds) = (loader.finish(), engine.persistence().load, start.elapsed().as_secs_f64());
+        let (keys, expired) = (load.keys_loaded.saturating_sub(evicted), load.keys_expired);
+        let level = if evicted > 0 { log::Level::Warn } else { log::Level::Info };
+        log::log!(
+            level,
+            "Loaded {keys} keys in {seconds:.3} seconds; {expired} had expired, and {evicted} were evicted"
+        );
     }
+    Ok(())
+}
 
-    /// Returns false if it stopped early, because the server or an inserter did.
-    fn read(&mut self, senders: Vec<SyncSender<Part>>) -> Result<bool> {
-        let mut reported = Instant::now();
-        while let Some(parts) = self.loader.next_parts()? {
-            if self.loader.is_cancelled()
-                || parts.into_iter().any(|part| senders[part.shard.index()].send(part).is_err())
-            {
-                return Ok(false);
-            }
-            if reported.elapsed() >= BETWEEN_REPORTS {
-                reported = Instant::now();
-                log::info!("Loading: {:.0}% done", self.engine.persistence().load.percent());
-            }
+fn fill(engine: &Engine, loader: &mut Loader<impl Read>) -> Result<bool> {
+    thread::scope(|scope| {
+        let (mut senders, mut inserters) = (Vec::new(), Vec::new());
+        for shard in engine.shard_ids() {
+            let (sender, parts) = sync_channel::<Part>(BLOCKS_PER_SHARD - 1);
+            let insert = move || parts.into_iter().try_for_each(|part| part.insert(engine));
+            inserters.push(thread::Builder::new().name(format!("load-{}", shard.0)).spawn_scoped(scope, insert)?);
+            senders.push(sender);
         }
-        Ok(true)
+        let is_whole = read(engine, loader, senders);
+        // What they found comes earlier in the file than what the reader did.
+        inserters.into_iter().try_for_each(|inserter| inserter.join().expect("a panic ends the process"))?;
+        is_whole
+    })
+}
+
+/// Returns false if it stopped early, because the server or an inserter did.
+fn read(engine: &Engine, loader: &mut Loader<impl Read>, senders: Vec<SyncSender<Part>>) -> Result<bool> {
+    let mut reported = Instant::now();
+    while let Some(parts) = loader.next_parts()? {
+        if loader.is_cancelled() || parts.into_iter().any(|part| senders[part.shard.index()].send(part).is_err()) {
+            return Ok(false);
+        }
+        if reported.elapsed() >= BETWEEN_REPORTS {
+            reported = Instant::now();
+            log::info!("Loading: {:.0}% done", engine.persistence().load.percent());
+        }
     }
+    Ok(true)
 }

@@ -40,11 +40,10 @@ fn write_file(save: &mut Save, path: &Path, backend: IoBackend) -> Result<u64> {
         Some(mut file) => write_chunks(save, &mut file, directory),
         None => write_chunks(save, &mut Uncached::new(&temporary.file), directory),
     };
-    written.context(context.clone())?;
     if let Some(cause) = save.failure() {
         bail!("it was given up: {cause}");
     }
-    temporary.file.sync_all().context(context)?;
+    written.and_then(|()| temporary.file.sync_all()).context(context)?;
     uncache(&temporary.file, 0, None);
     fs::rename(&temporary.path, path).with_context(|| format!("cannot replace {}", path.display()))?;
     temporary.is_renamed = true;
@@ -63,7 +62,7 @@ fn sync_directory(directory: &Path) -> io::Result<()> {
 fn write_chunks(save: &mut Save, file: &mut dyn Write, directory: &Path) -> io::Result<()> {
     let mut writer = Writer::new(file, &save.summary, || tempfile::tempfile_in(directory).map(Uncached::new))?;
     while let Some(chunk) = save.wait() {
-        writer.write(&chunk)?;
+        save.write(&mut writer, chunk)?;
     }
     writer.finish()?.flush()
 }

@@ -188,7 +188,9 @@ impl Upkeep {
             shard.store.free_garbage() || (env.settings.activerehashing && shard.store.shrink_tables())
         };
         work(runner, limit, step, |_, _, is_done| self.has_chores = !is_done);
-        while !engine.services().is_paused() && matches!(runner.reclaim_somewhere(0), Ok(true)) {
+        // A load makes its own room, and has a margin.
+        let is_loading = engine.services().conditions().contains(Conditions::LOADING);
+        while !is_loading && !engine.services().is_paused() && matches!(runner.reclaim_somewhere(0), Ok(true)) {
             self.has_chores = true;
             if engine.services().budget.is_within_floor(0) && engine.services().host.uptime() - start >= limit {
                 break;
@@ -262,6 +264,10 @@ pub fn begin_snapshot(runner: &mut Runner) {
 }
 
 pub fn measure(engine: &crate::Engine) {
+    // A loader's buffers are few and soon gone, and must not cost a full cache any of its keys.
+    if engine.services().conditions().contains(Conditions::LOADING) {
+        return;
+    }
     let (services, epoch) = (engine.services(), engine.services().budget.purge_epoch());
     let resident_data = || engine.server.shards.iter().map(|cell| cell.summary.resident()).sum();
     services.budget.measure(&*services.host, resident_data, services.clients.memory());

@@ -87,11 +87,11 @@ impl<'s> Saving<'s> {
 
     /// Takes a chunk if there is one. Returns whether the snapshot is complete.
     pub fn advance(&mut self) -> bool {
-        let next = self.save.poll();
-        if let Poll::Ready(Some(chunk)) = &next {
-            self.writer.write(chunk).expect("memory takes writes");
-        }
-        matches!(next, Poll::Ready(None))
+        let Poll::Ready(next) = self.save.poll() else { return false };
+        let Some(chunk) = next else { return true };
+        let outcome = self.save.write(&mut self.writer, chunk);
+        assert!(outcome.is_ok() || self.save.failure().is_some(), "memory takes writes");
+        false
     }
 
     /// The file, unless the engine gave it up.

@@ -173,7 +173,7 @@ fn read_snapshot(file: &[u8], now: i64) -> Checked<Vec<(Command, Value)>> {
     let server = Server::new(ALONE, 0);
     server.world.lock().set_wall_millis(now);
     let load = || {
-        let mut loader = Loader::new(&server.engine, file, file.len() as u64)?;
+        let mut loader = Loader::new(&server.engine, file)?;
         while let Some(parts) = loader.next_parts()? {
             parts.into_iter().try_for_each(|part| part.insert(&server.engine))?;
         }

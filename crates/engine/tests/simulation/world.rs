@@ -207,6 +207,11 @@ impl Host for World {
         state.loops[home.index()].is_woken |= state.fault != Some(Fault::LostWakeUp);
     }
 
+    fn sleep(&self, duration: Duration) {
+        self.lock().uptime += duration;
+        self.pause();
+    }
+
     fn is_connected(&self, peer: &Peer) -> bool {
         let state = self.lock();
         !state.wires[peer.descriptor as usize].is_hung_up || state.fault == Some(Fault::BlindToHangUps)

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use pipe::Pipe;
+use pipe::{Capacity, Pipe};
 use rdb::Summary;
 pub use save::Save;
 use services::clients::Client;
@@ -27,7 +27,7 @@ use crate::shard::Lease;
 
 /// The schedule waits this long after a failure.
 const RETRY_DELAY: Duration = Duration::from_secs(5);
-/// What displaced values may take while they wait for the disk, whatever the size of the cache.
+/// What displaced small values may take while they wait for the disk, whatever the size of the cache.
 const CAPACITY: std::ops::RangeInclusive<usize> = 1 << 20..=64 << 20;
 
 /// Who a snapshot is for.
@@ -70,9 +70,9 @@ pub struct Snapshots {
 }
 
 impl Snapshots {
-    pub fn new(shards: usize, now: UnixMillis) -> Self {
+    pub fn new(shards: usize, now: UnixMillis, host: Arc<dyn services::Host>) -> Self {
         let state = State { status: Persistence { last_save: now, ..Persistence::default() }, ..State::default() };
-        Self { pipe: Pipe::new(shards), state: Mutex::new(state), has_begun: Condvar::new() }
+        Self { pipe: Pipe::new(shards, host), state: Mutex::new(state), has_begun: Condvar::new() }
     }
 
     /// Every shard must be leased.
@@ -93,7 +93,10 @@ impl Snapshots {
             0 => shards.iter().map(|shard| shard.store.usage().resident()).sum::<usize>() / 40,
             limit => limit / 200,
         };
-        let capacity = capacity.clamp(*CAPACITY.start(), *CAPACITY.end());
+        let encoded = capacity.clamp(*CAPACITY.start(), *CAPACITY.end());
+        // Large values may keep half of what is free, and in a full cache a little that others must make room for.
+        let frozen = (services.budget.room().max(0) as usize / 2).max(services.budget.limit() / 32);
+        let capacity = Capacity { encoded, frozen };
         let changes = shards.iter().map(|shard| shard.observers.changes).sum();
         self.pipe.open(shards.iter_mut().map(|shard| &mut **shard), env.settings.maxmemory_policy, capacity);
         state.running = Some(Running { purpose, began: services.host.uptime(), changes, summary: Some(summary) });
@@ -147,7 +150,7 @@ impl Snapshots {
         Persistence {
             changes_since_save: changes.saturating_sub(state.saved_changes),
             current_duration: state.running.as_ref().map(|running| services.host.uptime() - running.began),
-            buffered: self.pipe.queued(),
+            buffered: self.pipe.queued() + self.pipe.kept(),
             is_loading: services.conditions().contains(Conditions::LOADING),
             ..state.status.clone()
         }

@@ -1,32 +1,43 @@
 //! Carries a snapshot from the shards to whoever writes the file, in bounded memory.
 //!
-//! The walk simply rests while the writer is behind. The old values that writes displace cannot wait like that, so
-//! when too many of them pile up the loops hold off their clients instead. If the writer still does not move, the
-//! snapshot is given up: a cache must outlive its disk.
+//! The walk simply rests while the writer is behind. The old values that writes displace cannot wait like that, so once
+//! the pipe is *full* the loops put off the writes that would displace more. What cannot be put off, such as the rest
+//! of a script, goes on to twice that and then waits where it is, holding its shards. If the writer does not move at
+//! all meanwhile, the snapshot is given up: a cache must outlive its disk.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::task::Poll;
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use parking_lot::{Condvar, Mutex};
-use rdb::{Chunk, Encoder, Sink};
-use services::ShardId;
-use store::Policy;
+use rdb::{Chunk, Encoder, Records, Sink};
+use services::{Host, ShardId};
+use store::{Frozen, OldValues, Pacer, Policy};
 
 use crate::shard::Shard;
 
 /// The walk never gets further ahead of the writer than this.
 const MAX_WINDOW: usize = 2 << 20;
-const LONGEST_HOLD: Duration = Duration::from_secs(2);
+const LONGEST_STALL: Duration = Duration::from_secs(3);
+/// A disk takes longer than this to empty even the smallest pipe.
+const BETWEEN_LOOKS: Duration = Duration::from_micros(100);
+
+/// How many bytes of old values fill the pipe.
+#[derive(Clone, Copy)]
+pub struct Capacity {
+    pub encoded: usize,
+    pub frozen: usize,
+}
 
 #[derive(Default)]
 struct Queue {
-    /// Each with what it counts towards `displaced`.
-    chunks: VecDeque<(Chunk, usize)>,
+    /// Each with whether writes displaced them.
+    records: VecDeque<(Records, bool)>,
+    frozen: VecDeque<Frozen>,
     /// The shards that have more to send.
     open: usize,
     /// Why the snapshot was given up. Chunks are dropped from then on.
@@ -41,30 +52,61 @@ struct Inlet {
     is_walking: AtomicBool,
 }
 
+/// The bytes of one kind of old values.
 #[derive(Default)]
-pub struct Pipe {
-    queue: Mutex<Queue>,
-    has_news: Condvar,
-    inlets: Box<[CachePadded<Inlet>]>,
-    /// The bytes in the queue, and those of them that writes displaced.
-    queued: AtomicUsize,
-    displaced: AtomicUsize,
-    /// How many displaced bytes may wait.
+struct Level {
+    bytes: AtomicUsize,
     capacity: AtomicUsize,
 }
 
+impl Level {
+    #[inline]
+    fn is_full(&self) -> bool {
+        self.bytes.load(Relaxed) > self.capacity.load(Relaxed)
+    }
+
+    fn is_overrun(&self, more: usize) -> bool {
+        (self.bytes.load(Relaxed) + more) / 2 > self.capacity.load(Relaxed)
+    }
+
+    /// Returns whether that makes it no longer full.
+    fn lower(&self, bytes: usize) -> bool {
+        let before = self.bytes.fetch_sub(bytes, Relaxed);
+        (before - bytes..before).contains(&self.capacity.load(Relaxed))
+    }
+}
+
+pub struct Pipe {
+    host: Arc<dyn Host>,
+    queue: Mutex<Queue>,
+    has_news: Condvar,
+    inlets: Box<[CachePadded<Inlet>]>,
+    /// How far the shards are ahead of the writer: the bytes of the records in the queue, and of the frozen values.
+    queued: AtomicUsize,
+    ahead: AtomicUsize,
+    displaced: Level,
+    kept: Level,
+    /// Something that loops may be waiting for has happened, and they have yet to be woken.
+    has_room: AtomicBool,
+    /// The uptime in milliseconds at which the writer last came for more.
+    moved_at: AtomicU64,
+}
+
 impl Pipe {
-    pub fn new(shards: usize) -> Arc<Self> {
-        Arc::new(Self { inlets: (0..shards).map(|_| CachePadded::default()).collect(), ..Self::default() })
+    pub fn new(shards: usize, host: Arc<dyn Host>) -> Arc<Self> {
+        let inlets = (0..shards).map(|_| CachePadded::default()).collect();
+        let (queue, has_news, queued, ahead, displaced, kept, has_room, moved_at) = Default::default();
+        Arc::new(Self { host, queue, has_news, inlets, queued, ahead, displaced, kept, has_room, moved_at })
     }
 
     /// Begins a snapshot of every shard.
-    pub fn open<'s>(self: &Arc<Self>, shards: impl Iterator<Item = &'s mut Shard>, policy: Policy, capacity: usize) {
+    pub fn open<'s>(self: &Arc<Self>, shards: impl Iterator<Item = &'s mut Shard>, policy: Policy, capacity: Capacity) {
         *self.queue.lock() = Queue { open: self.inlets.len(), ..Queue::default() };
-        self.capacity.store(capacity, Relaxed);
+        self.displaced.capacity.store(capacity.encoded, Relaxed);
+        self.kept.capacity.store(capacity.frozen, Relaxed);
         for shard in shards {
-            let encoder = Encoder::new(shard.id.index(), Sender { pipe: self.clone(), shard: shard.id });
-            shard.store.begin_snapshot(Box::new(encoder), policy);
+            let encoder = Encoder::new(Sender { pipe: self.clone(), shard: shard.id });
+            shard.store.begin_snapshot(Box::new(encoder), self.clone(), policy);
             self.inlets[shard.id.index()].is_open.store(true, Release);
         }
     }
@@ -72,10 +114,10 @@ impl Pipe {
     /// Whether that shard has a walk to go on with, and room to do so.
     #[inline]
     pub fn wants_step(&self, shard: ShardId) -> bool {
-        self.inlets[shard.index()].is_open.load(Acquire) && self.queued.load(Relaxed) < self.window()
+        self.inlets[shard.index()].is_open.load(Acquire) && self.ahead.load(Relaxed) < self.window()
     }
 
-    /// Returns false if the walk is over or must rest.
+    /// Returns false if the walk is over or must rest. It never waits.
     pub fn step(&self, shard: &mut Shard) -> bool {
         let is_walking = &self.inlets[shard.id.index()].is_walking;
         is_walking.store(true, Relaxed);
@@ -84,54 +126,105 @@ impl Pipe {
         goes_on
     }
 
-    /// Whether nothing more may be displaced for now.
+    /// Whether some writes should be put off: [`store::Store::write_must_wait`] says which. All loops are woken when
+    /// that changes.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.displaced.load(Relaxed) > self.capacity.load(Relaxed)
+        self.displaced.is_full() || self.kept.is_full()
     }
 
-    /// Gives the snapshot up if the clients have been held off too long for it.
+    /// For whoever has waited that long for room. Gives the snapshot up if the writer has been stuck meanwhile.
     pub fn limit_hold(&self, held: Duration) {
-        if held > LONGEST_HOLD {
-            self.abandon("the disk is too slow to keep up with the writes");
+        let since_move = || self.host.uptime().saturating_sub(Duration::from_millis(self.moved_at.load(Relaxed)));
+        if held > LONGEST_STALL && since_move() > LONGEST_STALL {
+            self.abandon("the disk took nothing for seconds while writes waited");
         }
     }
 
+    /// The memory of the records that wait. What frozen values keep is counted by their stores.
     pub fn queued(&self) -> usize {
         self.queued.load(Relaxed)
     }
 
-    fn window(&self) -> usize {
-        (self.capacity.load(Relaxed) / 2).min(MAX_WINDOW)
+    pub fn kept(&self) -> usize {
+        self.kept.bytes.load(Relaxed)
     }
 
-    /// The next chunk, or `None` at the end. Calls `wake_loops` if they were waiting for the room that it leaves.
-    pub fn receive(&self, may_wait: bool, wake_loops: impl FnOnce()) -> Poll<Option<Chunk>> {
+    fn window(&self) -> usize {
+        (self.displaced.capacity.load(Relaxed) / 2).min(MAX_WINDOW)
+    }
+
+    /// The next chunk, or `None` at the end. Calls `wake_loops` if they may be waiting for the room that there is now.
+    pub fn receive(&self, may_wait: bool, wake_loops: impl Fn()) -> Poll<Option<Chunk>> {
+        self.report_room(&wake_loops);
         let mut queue = self.queue.lock();
-        let is_idle = |queue: &mut Queue| queue.chunks.is_empty() && queue.open > 0 && !queue.is_shut;
+        let is_idle =
+            |queue: &mut Queue| queue.records.is_empty() && queue.frozen.is_empty() && queue.open > 0 && !queue.is_shut;
         if may_wait {
             self.has_news.wait_while(&mut queue, is_idle);
         } else if is_idle(&mut queue) {
             return Poll::Pending;
         }
-        let Some((chunk, weight)) = queue.chunks.pop_front() else { return Poll::Ready(None) };
-        let (was_full, before) = (self.is_full(), self.queued.fetch_sub(chunk.size(), Relaxed));
-        self.displaced.fetch_sub(weight, Relaxed);
+        // Frozen values grow more costly the longer they wait, and records do not.
+        let frozen = (!self.is_urgent())
+            .then(|| queue.frozen.pop_front())
+            .flatten()
+            .inspect(|frozen| self.catch_up(frozen.size()));
+        let chunk = frozen.map(Chunk::Frozen).or_else(|| self.take_records(&mut queue).map(Chunk::Records));
         drop(queue);
+        self.report_room(&wake_loops);
+        Poll::Ready(chunk)
+    }
+
+    /// For a writer in the midst of a large value: records that should not wait for its end. Fails if it is in vain.
+    pub fn receive_urgent(&self, wake_loops: impl Fn()) -> Result<Option<Records>, String> {
+        let mut queue = self.queue.lock();
+        queue.failure.clone().map_or(Ok(()), Err)?;
+        let records = self.is_urgent().then(|| self.take_records(&mut queue)).flatten();
+        drop(queue);
+        self.report_room(&wake_loops);
+        Ok(records)
+    }
+
+    fn is_urgent(&self) -> bool {
+        self.displaced.bytes.load(Relaxed) > self.displaced.capacity.load(Relaxed) / 2
+    }
+
+    fn take_records(&self, queue: &mut Queue) -> Option<Records> {
+        let (records, is_displaced) = queue.records.pop_front()?;
+        self.queued.fetch_sub(records.size(), Relaxed);
+        self.catch_up(records.size());
+        if is_displaced && self.displaced.lower(records.size()) {
+            self.has_room.store(true, Relaxed);
+        }
+        Some(records)
+    }
+
+    fn catch_up(&self, bytes: usize) {
+        let before = self.ahead.fetch_sub(bytes, Relaxed);
         // A walk that rests is woken only when half the window is free, so that it gets some way each time.
-        if (was_full && !self.is_full()) || (before - chunk.size()..before).contains(&(self.window() / 2)) {
+        if (before - bytes..before).contains(&(self.window() / 2)) {
+            self.has_room.store(true, Relaxed);
+        }
+    }
+
+    fn report_room(&self, wake_loops: impl Fn()) {
+        self.moved_at.store(self.host.uptime().as_millis() as u64, Relaxed);
+        if self.has_room.swap(false, Relaxed) {
             wake_loops();
         }
-        Poll::Ready(Some(chunk))
     }
 
     /// The walk still has to go through every key, to leave them ready for the next snapshot.
     pub fn abandon(&self, reason: &str) {
         let mut queue = self.queue.lock();
         queue.failure.get_or_insert_with(|| reason.into());
-        queue.chunks.clear();
-        self.queued.store(0, Relaxed);
-        self.displaced.store(0, Relaxed);
+        let chunks = (std::mem::take(&mut queue.records), std::mem::take(&mut queue.frozen));
+        [&self.queued, &self.ahead, &self.displaced.bytes].into_iter().for_each(|bytes| bytes.store(0, Relaxed));
+        // A writer that is stuck may never let go of the value that it has.
+        self.kept.capacity.store(usize::MAX, Relaxed);
+        drop(queue);
+        drop(chunks);
     }
 
     pub fn failure(&self) -> Option<String> {
@@ -148,6 +241,37 @@ impl Pipe {
     }
 }
 
+impl Pacer for Pipe {
+    fn count_kept(&self, change: isize) {
+        if change >= 0 {
+            self.kept.bytes.fetch_add(change.unsigned_abs(), Relaxed);
+        } else {
+            // A write that waits for one value may go ahead once that is saved, however much the others keep.
+            self.has_room.fetch_or(self.kept.is_full(), Relaxed);
+            self.kept.lower(change.unsigned_abs());
+        }
+    }
+
+    fn is_behind(&self, with: OldValues) -> bool {
+        match with {
+            OldValues::Encoded => self.displaced.is_full(),
+            OldValues::Frozen => self.kept.is_full(),
+        }
+    }
+
+    fn is_overrun(&self, bytes: usize) -> bool {
+        self.kept.is_overrun(bytes)
+    }
+
+    fn wait_while(&self, condition: &dyn Fn() -> bool) {
+        let start = self.host.uptime();
+        while condition() && self.queue.lock().failure.is_none() {
+            self.host.sleep(BETWEEN_LOOKS);
+            self.limit_hold(self.host.uptime() - start);
+        }
+    }
+}
+
 struct Sender {
     pipe: Arc<Pipe>,
     shard: ShardId,
@@ -157,15 +281,24 @@ impl Sink for Sender {
     fn send(&mut self, chunk: Chunk) {
         let pipe = &*self.pipe;
         let is_displaced = !pipe.inlets[self.shard.index()].is_walking.load(Relaxed);
-        // The memory of one huge value is spent already, and is no reason to hold off the clients.
-        let weight = if is_displaced { chunk.size().min(pipe.capacity.load(Relaxed) / 2) } else { 0 };
         let mut queue = pipe.queue.lock();
-        if queue.failure.is_none() {
-            pipe.queued.fetch_add(chunk.size(), Relaxed);
-            pipe.displaced.fetch_add(weight, Relaxed);
-            queue.chunks.push_back((chunk, weight));
-            drop(queue);
-            pipe.has_news.notify_one();
+        match chunk {
+            _ if queue.failure.is_some() => return,
+            Chunk::Frozen(frozen) => {
+                pipe.ahead.fetch_add(frozen.size(), Relaxed);
+                queue.frozen.push_back(frozen);
+            }
+            Chunk::Records(records) => {
+                pipe.ahead.fetch_add(records.size(), Relaxed);
+                pipe.queued.fetch_add(records.size(), Relaxed);
+                pipe.displaced.bytes.fetch_add(if is_displaced { records.size() } else { 0 }, Relaxed);
+                queue.records.push_back((records, is_displaced));
+            }
+        }
+        drop(queue);
+        pipe.has_news.notify_one();
+        if is_displaced && pipe.displaced.is_overrun(0) {
+            pipe.wait_while(&|| pipe.displaced.is_overrun(0));
         }
     }
 

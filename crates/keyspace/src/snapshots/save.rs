@@ -1,8 +1,9 @@
 //! The host's end of a snapshot.
 
+use std::io::{self, Read, Seek, Write};
 use std::task::Poll;
 
-use rdb::{Chunk, Summary};
+use rdb::{Chunk, Summary, Writer};
 
 use services::Services;
 
@@ -42,6 +43,16 @@ impl<'e> Save<'e> {
             Poll::Ready(chunk) => chunk,
             Poll::Pending => unreachable!("it waited"),
         }
+    }
+
+    /// Writes a chunk. That may take long, so other chunks that cannot wait go along.
+    pub fn write<S: Read + Write + Seek>(
+        &mut self,
+        writer: &mut Writer<impl Write, S, impl FnMut() -> io::Result<S>>,
+        chunk: Chunk,
+    ) -> io::Result<()> {
+        writer
+            .write(chunk, || self.snapshots.pipe.receive_urgent(|| self.services.ring_all()).map_err(io::Error::other))
     }
 
     /// Gives it up. No more chunks come, but the end is still to be waited for.

@@ -13,12 +13,15 @@ use store::types::{Draft, Element, Limits, Score, list};
 use store::{Deadline, Kind, Record, UnixMillis};
 
 use crate::blob::Elements;
+use crate::budget::Budget;
 use crate::error::{Fault, Result, ensure};
 use crate::format::{Blob, Container, Encoding, module_fault};
-use crate::input::{Budget, Input};
+use crate::source::Source;
 
 /// The latest time, in the year 4199, that Redis accepts for a field. Valkey accepts later ones.
 const LATEST_FIELD_DEADLINE: i64 = (1 << 46) - 1;
+/// An element that was read into a buffer this long stays in it.
+const SMALLEST_ADOPTED: usize = 256 << 10;
 const QUICKLIST_SINGLE: u64 = 1;
 const QUICKLIST_PACKED: u64 = 2;
 
@@ -38,11 +41,10 @@ impl Decoder {
     #[inline]
     pub(crate) fn value<'a>(
         &self,
-        input: &mut Input<'a>,
+        input: &mut impl Source<'a>,
         encoding: Encoding,
-        limit: usize,
+        budget: &Budget,
     ) -> Result<Option<Record<'a>>> {
-        let budget = &Budget::new(limit);
         if encoding != Encoding::String {
             return self.collection(input, encoding, budget);
         }
@@ -52,7 +54,12 @@ impl Decoder {
         }))
     }
 
-    fn collection(&self, input: &mut Input, encoding: Encoding, budget: &Budget) -> Result<Option<Record<'static>>> {
+    fn collection<'a>(
+        &self,
+        input: &mut impl Source<'a>,
+        encoding: Encoding,
+        budget: &Budget,
+    ) -> Result<Option<Record<'static>>> {
         use Encoding::*;
         match encoding {
             List(container) => self.list(input, container, budget),
@@ -67,84 +74,123 @@ impl Decoder {
         }
     }
 
-    fn list(&self, input: &mut Input, container: Container, budget: &Budget) -> Result<Option<Record<'static>>> {
+    fn list<'a>(
+        &self,
+        input: &mut impl Source<'a>,
+        container: Container,
+        budget: &Budget,
+    ) -> Result<Option<Record<'static>>> {
         let mut list = list::Builder::new(self.list);
         each_item(input, container, budget, |item| {
-            list.push(item);
-            budget.allows(list.heap_bytes())
+            if is_adopted(&item) {
+                list.adopt(item.into_owned())
+            } else {
+                list.push(&item)
+            }
+            budget.hold(list.heap_bytes())
         })?;
         Ok(list.finish().map(|payload| Record::new(Kind::List, payload)))
     }
 
-    fn set(&self, input: &mut Input, container: Container, budget: &Budget) -> Result<Option<Record<'static>>> {
+    fn set<'a>(
+        &self,
+        input: &mut impl Source<'a>,
+        container: Container,
+        budget: &Budget,
+    ) -> Result<Option<Record<'static>>> {
         let mut set = Draft::new(Kind::Set, self.seed);
         each_item(input, container, budget, |member| {
-            ensure(Set::insert(&mut set, member, self.set), "a set holds a member twice")?;
-            budget.allows(set.heap_bytes())
+            let is_new = match is_adopted(&member) {
+                true => Set::adopt(&mut set, member.into_owned(), self.set),
+                false => Set::insert(&mut set, &member, self.set),
+            };
+            ensure(is_new, "a set holds a member twice")?;
+            budget.hold(set.heap_bytes())
         })?;
         Ok(set.finish())
     }
 
-    fn hash(&self, input: &mut Input, encoding: Encoding, budget: &Budget) -> Result<Option<Record<'static>>> {
+    fn hash<'a>(
+        &self,
+        input: &mut impl Source<'a>,
+        encoding: Encoding,
+        budget: &Budget,
+    ) -> Result<Option<Record<'static>>> {
         let mut hash = Draft::new(Kind::Hash, self.seed);
         each_field(input, encoding, budget, |key, value, time| {
             let deadline =
                 time.map_or(Deadline::NEVER, |time| Deadline::at(UnixMillis(time.min(LATEST_FIELD_DEADLINE))));
-            ensure(Hash::insert(&mut hash, Element { key, value, deadline }, self.hash), "a hash holds a field twice")?;
-            budget.allows(hash.heap_bytes())
+            let is_new = match is_adopted(&key) || is_adopted(&value) {
+                true => Hash::adopt(&mut hash, key.into_owned(), value.into_owned(), deadline),
+                false => Hash::insert(&mut hash, Element { key: &key, value: &value, deadline }, self.hash),
+            };
+            ensure(is_new, "a hash holds a field twice")?;
+            budget.hold(hash.heap_bytes())
         })?;
         Ok(hash.finish())
     }
 
-    fn sorted_set(&self, input: &mut Input, encoding: Encoding, budget: &Budget) -> Result<Option<Record<'static>>> {
+    fn sorted_set<'a>(
+        &self,
+        input: &mut impl Source<'a>,
+        encoding: Encoding,
+        budget: &Budget,
+    ) -> Result<Option<Record<'static>>> {
         let mut set = Draft::new(Kind::SortedSet, self.seed);
-        let mut add = |member: &[u8], score| {
+        let mut add = |member: Cow<[u8]>, score| {
             let score = Score::new(score).ok_or(Fault::Damaged("a score is not a number"))?;
-            let previous = SortedSet::insert(&mut set, member, score, self.sorted_set);
-            ensure(previous.is_none(), "a sorted set holds a member twice")?;
-            budget.allows(set.heap_bytes())
+            let is_new = match is_adopted(&member) {
+                true => SortedSet::adopt(&mut set, member.into_owned(), score),
+                false => SortedSet::insert(&mut set, &member, score, self.sorted_set).is_none(),
+            };
+            ensure(is_new, "a sorted set holds a member twice")?;
+            budget.hold(set.heap_bytes())
         };
         match encoding {
             Encoding::SortedSetBlob(blob) => {
                 each_in_blob(input, blob, budget, |member, rest| add(member, rest.required()?.score()?))
             }
-            Encoding::SortedSet => {
-                input.repeat(|input| add(&input.string(budget)?, f64::from_le_bytes(input.array()?)))
-            }
-            _ => input.repeat(|input| add(&input.string(budget)?, input.text_score()?)),
+            Encoding::SortedSet => input.repeat(|input| add(input.string(budget)?, f64::from_le_bytes(input.array()?))),
+            _ => input.repeat(|input| add(input.string(budget)?, input.text_score()?)),
         }?;
         Ok(set.finish())
     }
 }
 
+#[inline]
+#[allow(clippy::ptr_arg, reason = "it matters who owns the bytes")]
+fn is_adopted(element: &Cow<[u8]>) -> bool {
+    matches!(element, Cow::Owned(bytes) if bytes.len() >= SMALLEST_ADOPTED)
+}
+
 /// Visits the first element of each tuple in a blob. `visit` reads the rest of the tuple.
-fn each_in_blob(
-    input: &mut Input,
+fn each_in_blob<'a>(
+    input: &mut impl Source<'a>,
     blob: Blob,
     budget: &Budget,
-    mut visit: impl FnMut(&[u8], &mut Elements) -> Result<()>,
+    mut visit: impl FnMut(Cow<[u8]>, &mut Elements) -> Result<()>,
 ) -> Result<()> {
     let bytes = input.string(budget)?;
     let mut elements = Elements::new(blob, &bytes)?;
     while let Some(first) = elements.next()? {
-        visit(first.bytes(&mut Buffer::new()), &mut elements)?;
+        visit(first.bytes(&mut Buffer::new()).into(), &mut elements)?;
     }
     Ok(())
 }
 
 /// Visits a list's elements or a set's members.
-fn each_item(
-    input: &mut Input,
+fn each_item<'a>(
+    input: &mut impl Source<'a>,
     container: Container,
     budget: &Budget,
-    mut visit: impl FnMut(&[u8]) -> Result<()>,
+    mut visit: impl FnMut(Cow<[u8]>) -> Result<()>,
 ) -> Result<()> {
     match container {
-        Container::Plain => input.repeat(|input| visit(&input.string(budget)?)),
+        Container::Plain => input.repeat(|input| visit(input.string(budget)?)),
         Container::Blob(blob) => each_in_blob(input, blob, budget, |item, _| visit(item)),
         Container::Ziplists => input.repeat(|input| each_in_blob(input, Blob::Ziplist, budget, |item, _| visit(item))),
         Container::Quicklist => input.repeat(|input| match input.length()? {
-            QUICKLIST_SINGLE => visit(&input.string(budget)?),
+            QUICKLIST_SINGLE => visit(input.string(budget)?),
             QUICKLIST_PACKED => each_in_blob(input, Blob::Listpack, budget, |item, _| visit(item)),
             _ => Err(Fault::Damaged("a list node has an unknown form")),
         }),
@@ -152,33 +198,33 @@ fn each_item(
 }
 
 /// Visits a hash's fields, each with its value and the time at which it expires.
-fn each_field(
-    input: &mut Input,
+fn each_field<'a>(
+    input: &mut impl Source<'a>,
     encoding: Encoding,
     budget: &Budget,
-    mut visit: impl FnMut(&[u8], &[u8], Option<i64>) -> Result<()>,
+    mut visit: impl FnMut(Cow<[u8]>, Cow<[u8]>, Option<i64>) -> Result<()>,
 ) -> Result<()> {
     match encoding {
         Encoding::Hash(Container::Blob(blob)) => each_in_blob(input, blob, budget, |field, rest| {
-            visit(field, rest.required()?.bytes(&mut Buffer::new()), None)
+            visit(field, rest.required()?.bytes(&mut Buffer::new()).into(), None)
         }),
         Encoding::HashListpackWithDeadlines => {
             let _earliest = input.millis()?;
             each_in_blob(input, Blob::Listpack, budget, |field, rest| {
                 let (value, time) = (rest.required()?, rest.required()?.integer()?);
-                visit(field, value.bytes(&mut Buffer::new()), (time != 0).then_some(time))
+                visit(field, value.bytes(&mut Buffer::new()).into(), (time != 0).then_some(time))
             })
         }
         Encoding::HashWithOffsets => {
             let earliest = input.millis()?;
             input.repeat(|input| {
                 let time = input.length()?.checked_sub(1).map(|offset| earliest.saturating_add_unsigned(offset));
-                visit(&input.string(budget)?, &input.string(budget)?, time)
+                visit(input.string(budget)?, input.string(budget)?, time)
             })
         }
         Encoding::HashWithDeadlines => input.repeat(|input| {
-            visit(&input.string(budget)?, &input.string(budget)?, Some(input.millis()?).filter(|&time| time != -1))
+            visit(input.string(budget)?, input.string(budget)?, Some(input.millis()?).filter(|&time| time != -1))
         }),
-        _ => input.repeat(|input| visit(&input.string(budget)?, &input.string(budget)?, None)),
+        _ => input.repeat(|input| visit(input.string(budget)?, input.string(budget)?, None)),
     }
 }

@@ -6,23 +6,34 @@ use store::types::stream::{Consumer, Delivery, Group, Limits, Log, Pending, Stre
 use store::{Kind, Payload, Record, UnixMillis};
 
 use crate::blob::{Element, Elements};
+use crate::budget::Budget;
 use crate::error::{Fault, Result, ensure};
 use crate::format::{Blob, NEVER_ACTIVE, UNKNOWN_ENTRIES_READ, entry_flag};
-use crate::input::{Budget, Input};
+use crate::input::Input;
 use crate::skip;
+use crate::source::Source;
 
 /// Gets the entries that XNACK left with no consumer. Redis shows the same name for them.
 const NOBODY: &[u8] = b"";
 
-pub(super) fn read(input: &mut Input, revision: u8, limits: Limits, budget: &Budget) -> Result<Record<'static>> {
+pub(super) fn read<'a>(
+    input: &mut impl Source<'a>,
+    revision: u8,
+    limits: Limits,
+    budget: &Budget,
+) -> Result<Record<'static>> {
     let mut stream = Stream::default();
     input.repeat(|input| {
         let base = input.string(budget)?;
         ensure(base.len() == size_of::<StreamId>(), "a stream node has a malformed ID")?;
-        node(raw_id(&mut Input(&base))?, &input.string(budget)?, &mut stream.log, limits, budget)
+        let listpack = input.string(budget)?;
+        if let Cow::Owned(copy) = &listpack {
+            // Its entries are about to be copied once more.
+            budget.allows(2 * copy.len())?;
+        }
+        node(raw_id(&mut Input(&base))?, &listpack, &mut stream.log, limits, budget)
     })?;
     counters(input, revision, &mut stream.log)?;
-    budget.spend(stream.log.heap_bytes())?;
     input.repeat(|input| {
         let (name, last_delivered) = (input.string(budget)?, id(input)?);
         let entries_read = match revision {
@@ -37,15 +48,15 @@ pub(super) fn read(input: &mut Input, revision: u8, limits: Limits, budget: &Bud
     Ok(Record::new(Kind::Stream, Payload::Object(Box::new(stream))))
 }
 
-fn id(input: &mut Input) -> Result<StreamId> {
+fn id<'a>(input: &mut impl Source<'a>) -> Result<StreamId> {
     Ok(StreamId { ms: input.length()?, seq: input.length()? })
 }
 
-fn raw_id(input: &mut Input) -> Result<StreamId> {
+fn raw_id<'a>(input: &mut impl Source<'a>) -> Result<StreamId> {
     Ok(u128::from_be_bytes(input.array()?).into())
 }
 
-fn counters(input: &mut Input, revision: u8, log: &mut Log) -> Result<()> {
+fn counters<'a>(input: &mut impl Source<'a>, revision: u8, log: &mut Log) -> Result<()> {
     let (len, last_id) = (input.length()?, id(input)?);
     ensure(len == log.len() as u64, "a stream has the wrong length")?;
     let (_first_id, max_deleted_id, added) = match revision {
@@ -106,13 +117,13 @@ fn node(base: StreamId, listpack: &[u8], log: &mut Log, limits: Limits, budget: 
         };
         let fields = (0..if shares_names { texts.len() } else { texts.len() / 2 }).map(field);
         ensure(log.append(id, fields, limits).is_ok(), "a stream's IDs are out of order")?;
-        budget.allows(log.heap_bytes())?;
+        budget.hold(log.heap_bytes())?;
     }
     Ok(())
 }
 
 /// Reads a group's pending entries, and then the consumers that say whose they are.
-fn consumers(input: &mut Input, revision: u8, group: &mut Group, budget: &Budget) -> Result<()> {
+fn consumers<'a>(input: &mut impl Source<'a>, revision: u8, group: &mut Group, budget: &Budget) -> Result<()> {
     let mut pending: Vec<(StreamId, Delivery, Option<usize>)> = Vec::new();
     input.repeat(|input| {
         budget.spend(Pending::BYTES)?;

@@ -1,24 +1,48 @@
-//! Writes values in the plainest forms that Redis loads, uncompressed, whole or a piece at a time.
+//! Writes keys and values in the plainest forms that Redis loads, uncompressed, and with no buffer of its own.
 
 mod stream;
 
 use store::types::Type;
 use store::types::hash::Hash;
-use store::types::list::{End, List};
+use store::types::list::List;
 use store::types::set::Set;
 use store::types::sorted_set::SortedSet;
 use store::types::stream::Stream;
-use store::types::string::Str;
-use store::{Entry, Kind};
+use store::types::string::{FrozenStr, Str};
+use store::{Db, Entry, Kind, Saved, Value};
 
-use crate::format::type_byte;
+use crate::format::{opcode, type_byte};
 use crate::output::Output;
 
-/// How much of an unchanging collection has been written.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Progress {
-    rank: usize,
-    stream: stream::Place,
+pub(crate) fn select(db: Db, out: &mut impl Output) {
+    out.byte(opcode::SELECT_DB);
+    out.length(db.0.into());
+}
+
+pub(crate) fn libraries(sources: &[impl AsRef<[u8]>], out: &mut impl Output) {
+    for source in sources {
+        out.byte(opcode::FUNCTION);
+        out.string(source.as_ref());
+    }
+}
+
+/// A key of the selected database, with all that is known of it.
+#[inline(always)]
+pub(crate) fn record(Saved { entry, history, .. }: &Saved, out: &mut impl Output) {
+    if let Some(time) = entry.deadline.time() {
+        out.byte(opcode::EXPIRE_MILLIS);
+        out.millis(time.0);
+    }
+    if let Some(seconds) = history.idle_seconds {
+        out.byte(opcode::IDLE);
+        out.length(seconds);
+    }
+    if let Some(frequency) = history.frequency {
+        out.raw(&[opcode::FREQUENCY, frequency]);
+    }
+    out.byte(type_of(entry));
+    out.string(entry.key);
+    value(entry, out);
 }
 
 #[inline]
@@ -34,71 +58,45 @@ pub(crate) fn type_of(entry: &Entry) -> u8 {
     }
 }
 
-#[inline]
-pub(crate) fn value(entry: &Entry, out: &mut Vec<u8>) {
-    match entry.kind {
-        Kind::String => out.string(Str::view(entry.value).bytes()),
-        _ => _ = piece(entry, Progress::default(), usize::MAX, out),
+#[inline(always)]
+pub(crate) fn value(entry: &Entry, out: &mut impl Output) {
+    match (entry.kind, entry.value) {
+        (Kind::String, Value::Packed(bytes)) => out.string(bytes),
+        _ => other_value(entry, out),
     }
 }
 
-/// Writes one element or more, until `out` is `until` bytes long. Returns where to go on, or `None` at the end.
-pub(crate) fn piece(entry: &Entry, progress: Progress, until: usize, out: &mut Vec<u8>) -> Option<Progress> {
-    let (rank, value) = (progress.rank, entry.value);
-    let mut piece = Piece { rank, until, out };
-    match entry.kind {
-        Kind::String => unreachable!("a string is written whole"),
-        Kind::List => {
-            let elements = List::view(value).iter_from(rank, End::Back);
-            piece.fill(elements, |element, out| element.with_text(|text| out.string(text)))
-        }
-        Kind::Set => piece.fill(Set::view(value).iter().skip(rank), |member, out| out.string(&member)),
-        Kind::SortedSet => piece.fill(SortedSet::view(value).range(rank..usize::MAX), |scored, out| {
+fn other_value(&Entry { kind, value, field_deadline, .. }: &Entry, out: &mut impl Output) {
+    match kind {
+        Kind::String => match value.object::<FrozenStr>() {
+            Some(frozen) => {
+                out.length(frozen.size() as u64);
+                frozen.read(|piece| out.raw(piece));
+            }
+            None => out.string(Str::view(value).bytes()),
+        },
+        Kind::List => counted(List::view(value).iter(), out, |element, out| element.with_text(|text| out.string(text))),
+        Kind::Set => counted(Set::view(value).iter(), out, |member, out| out.string(&member)),
+        Kind::SortedSet => counted(SortedSet::view(value).iter(), out, |scored, out| {
             out.string(scored.member);
-            out.extend_from_slice(&scored.score.get().to_le_bytes());
+            out.raw(&scored.score.get().to_le_bytes());
         }),
-        Kind::Hash => piece.hash(entry),
-        Kind::Stream => {
-            let place = stream::piece(Stream::view(value), progress.stream, until, piece.out)?;
-            Some(Progress { stream: place, ..progress })
+        Kind::Hash => {
+            let earliest = field_deadline.time().inspect(|earliest| out.millis(earliest.0));
+            counted(Hash::view(value).stored(), out, |field, out| {
+                if let Some(earliest) = earliest {
+                    out.length(field.deadline.time().map_or(0, |time| time.0.abs_diff(earliest.0) + 1));
+                }
+                out.string(field.key);
+                out.string(field.value);
+            });
         }
+        Kind::Stream => stream::write(Stream::view(value), out),
     }
 }
 
-struct Piece<'a> {
-    rank: usize,
-    until: usize,
-    out: &'a mut Vec<u8>,
-}
-
-impl Piece<'_> {
-    /// `rest` begins at `self.rank`.
-    #[inline]
-    fn fill<T>(&mut self, rest: impl ExactSizeIterator<Item = T>, write: impl Fn(T, &mut Vec<u8>)) -> Option<Progress> {
-        if self.rank == 0 {
-            self.out.length(rest.len() as u64);
-        }
-        for element in rest {
-            write(element, self.out);
-            self.rank += 1;
-            if self.out.len() >= self.until {
-                return Some(Progress { rank: self.rank, ..Progress::default() });
-            }
-        }
-        None
-    }
-
-    fn hash(&mut self, entry: &Entry) -> Option<Progress> {
-        let earliest = entry.field_deadline.time();
-        if let Some(earliest) = earliest.filter(|_| self.rank == 0) {
-            self.out.millis(earliest.0);
-        }
-        self.fill(Hash::view(entry.value).stored().skip(self.rank), |field, out| {
-            if let Some(earliest) = earliest {
-                out.length(field.deadline.time().map_or(0, |time| time.0.abs_diff(earliest.0) + 1));
-            }
-            out.string(field.key);
-            out.string(field.value);
-        })
-    }
+#[inline]
+fn counted<T, O: Output>(elements: impl ExactSizeIterator<Item = T>, out: &mut O, write: impl Fn(T, &mut O)) {
+    out.length(elements.len() as u64);
+    elements.for_each(|element| write(element, out));
 }

@@ -1,64 +1,41 @@
 //! Writes a stream: its nodes, its counters, and then each group with its consumers.
 
-use store::types::stream::{End, Entries, Group, Log, Stream, StreamId};
+use store::types::stream::{End, Entries, Group, Stream, StreamId};
 
 use crate::blob::Listpack;
 use crate::format::{NEVER_ACTIVE, UNKNOWN_ENTRIES_READ, entry_flag};
 use crate::output::Output;
 
-#[derive(Clone, Copy, Default)]
-pub(super) enum Place {
-    #[default]
-    Start,
-    /// Before the node that holds this ID.
-    Node(StreamId),
-    /// Within the group of this rank.
-    Group(usize, GroupPlace),
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct GroupPlace {
-    /// Zero for the group's list of pending entries, then one for each consumer's.
-    list: usize,
-    /// The next pending entry, once the list has begun.
-    next: Option<StreamId>,
-}
-
-pub(super) fn piece(stream: &Stream, place: Place, until: usize, out: &mut Vec<u8>) -> Option<Place> {
-    let (first_group, mut within) = match place {
-        Place::Start => {
-            out.length(stream.log.node_count() as u64);
-            return piece(stream, Place::Node(StreamId::ZERO), until, out);
-        }
-        Place::Node(start) => {
-            if let Some(next) = nodes(&stream.log, start, until, out) {
-                return Some(Place::Node(next));
-            }
-            counters(stream, out);
-            (0, GroupPlace::default())
-        }
-        Place::Group(rank, within) => (rank, within),
-    };
-    (first_group..).zip(stream.groups_from(first_group)).find_map(|(rank, group)| {
-        let stop = group_piece(group, std::mem::take(&mut within), until, out)?;
-        Some(Place::Group(rank, stop))
-    })
-}
-
-fn nodes(log: &Log, mut start: StreamId, until: usize, out: &mut Vec<u8>) -> Option<StreamId> {
-    while out.len() < until {
-        let end = log.node_end(start)?;
+pub(super) fn write(stream: &Stream, out: &mut impl Output) {
+    let log = &stream.log;
+    out.length(log.node_count() as u64);
+    let mut next = Some(StreamId::ZERO);
+    while let Some((start, end)) = next.and_then(|start| Some((start, log.node_end(start)?))) {
         node(log.range(start..=end, End::Back), out);
-        start = end.successor()?;
+        next = end.successor();
     }
-    Some(start)
+    out.length(log.len() as u64);
+    [log.last_id(), log.first_id(), log.max_deleted_id()].into_iter().for_each(|id| write_id(id, out));
+    out.length(log.entries_added());
+    out.length(stream.group_count() as u64);
+    stream.groups().for_each(|it| group(it, out));
 }
 
-fn node(entries: Entries, out: &mut Vec<u8>) {
+/// A listpack begins with its size, and one entry may be huge. So the node is gone through twice, and never copied.
+fn node(entries: Entries, out: &mut impl Output) {
+    let (first, count) = (entries.clone().next().expect("no node is empty"), entries.clone().count());
+    let mut measure = Listpack::measure();
+    elements(entries.clone(), count, &mut measure);
+    out.string(&raw(first.id));
+    let mut listpack = measure.begin(out);
+    elements(entries, count, &mut listpack);
+    listpack.end();
+}
+
+fn elements(entries: Entries, count: usize, listpack: &mut Listpack<impl Output>) {
     let first = entries.clone().next().expect("no node is empty");
     let names = first.fields().map(|(name, _)| name);
-    let mut listpack = Listpack::new();
-    [entries.clone().count(), 0, names.len()].into_iter().for_each(|count| listpack.integer(count as i64));
+    [count, 0, names.len()].into_iter().for_each(|count| listpack.integer(count as i64));
     names.clone().for_each(|name| listpack.bytes(name));
     listpack.integer(0);
     for entry in entries {
@@ -78,66 +55,29 @@ fn node(entries: Entries, out: &mut Vec<u8>) {
         }
         listpack.integer(if shares_names { 3 + count } else { 4 + 2 * count });
     }
-    out.string(&raw(first.id));
-    out.string(&listpack.finish());
 }
 
-fn counters(stream: &Stream, out: &mut Vec<u8>) {
-    let log = &stream.log;
-    out.length(log.len() as u64);
-    [log.last_id(), log.first_id(), log.max_deleted_id()].into_iter().for_each(|id| write_id(id, out));
-    out.length(log.entries_added());
-    out.length(stream.group_count() as u64);
-}
-
-fn group_piece(group: &Group, mut at: GroupPlace, until: usize, out: &mut Vec<u8>) -> Option<GroupPlace> {
-    if at.list == 0 {
-        if at.next.is_none() {
-            if out.len() >= until {
-                return Some(at);
-            }
-            out.string(group.name());
-            write_id(group.last_delivered, out);
-            out.length(group.entries_read.unwrap_or(UNKNOWN_ENTRIES_READ));
-            out.length(group.pending_len() as u64);
-        }
-        for pending in group.pending_from(at.next.take().unwrap_or_default()) {
-            if out.len() >= until {
-                return Some(GroupPlace { next: Some(pending.id), ..at });
-            }
-            out.extend_from_slice(&raw(pending.id));
-            out.millis(pending.delivery.time.0);
-            out.length(pending.delivery.count);
-        }
-        out.length(group.consumer_count() as u64);
-        at.list = 1;
+fn group(group: &Group, out: &mut impl Output) {
+    out.string(group.name());
+    write_id(group.last_delivered, out);
+    out.length(group.entries_read.unwrap_or(UNKNOWN_ENTRIES_READ));
+    out.length(group.pending_len() as u64);
+    for pending in group.pending_from(StreamId::ZERO) {
+        out.raw(&raw(pending.id));
+        out.millis(pending.delivery.time.0);
+        out.length(pending.delivery.count);
     }
-    consumers_piece(group, at, until, out)
-}
-
-fn consumers_piece(group: &Group, mut at: GroupPlace, until: usize, out: &mut Vec<u8>) -> Option<GroupPlace> {
-    for consumer in group.consumers_from(at.list - 1) {
-        if at.next.is_none() {
-            if out.len() >= until {
-                return Some(at);
-            }
-            out.string(consumer.name());
-            out.millis(consumer.seen.0);
-            out.millis(consumer.active.map_or(NEVER_ACTIVE, |time| time.0));
-            out.length(consumer.pending_len() as u64);
-        }
-        for id in consumer.pending_from(at.next.take().unwrap_or_default()) {
-            if out.len() >= until {
-                return Some(GroupPlace { next: Some(id), ..at });
-            }
-            out.extend_from_slice(&raw(id));
-        }
-        at.list += 1;
+    out.length(group.consumer_count() as u64);
+    for consumer in group.consumers() {
+        out.string(consumer.name());
+        out.millis(consumer.seen.0);
+        out.millis(consumer.active.map_or(NEVER_ACTIVE, |time| time.0));
+        out.length(consumer.pending_len() as u64);
+        consumer.pending_from(StreamId::ZERO).for_each(|id| out.raw(&raw(id)));
     }
-    None
 }
 
-fn write_id(id: StreamId, out: &mut Vec<u8>) {
+fn write_id(id: StreamId, out: &mut impl Output) {
     out.length(id.ms);
     out.length(id.seq);
 }

@@ -1,10 +1,11 @@
 //! Loads files into a store, saves stores, and describes both as text.
 
 use std::collections::BTreeMap;
-use std::io::Cursor;
+use std::io::{Cursor, Write};
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use ebbcache_rdb::{Chunk, Decoder, Encoder, Error, Reader, Sink, Summary, Writer};
+use ebbcache_rdb::{Chunk, Decoder, Encoder, Error, Reader, Section, Sink, Summary, Writer};
 use store::types::hash::Hash;
 use store::types::list::{self, List};
 use store::types::set::{Set, SetLimits};
@@ -12,7 +13,7 @@ use store::types::sorted_set::SortedSet;
 use store::types::stream::{self, Stream, StreamId};
 use store::types::string::Str;
 use store::types::{Element, Limits, Type};
-use store::{Db, Deadline, Entry, KeyHasher, Kind, Policy, Record, Store, UnixMillis};
+use store::{Db, Deadline, Entry, KeyHasher, Kind, Location, OldValues, Pacer, Policy, Record, Store, UnixMillis};
 
 pub const LIMIT: usize = 64 << 20;
 
@@ -30,19 +31,37 @@ pub fn new_store() -> Store {
     Store::new(2, hasher(), 0, UnixMillis(0))
 }
 
+pub fn find(store: &Store, db: Db, key: &[u8]) -> Option<Location> {
+    store.find(db, hasher().hash(key), key)
+}
+
 pub fn put(store: &mut Store, db: Db, key: &[u8], record: Record) {
-    match store.find(db, hasher().hash(key), key) {
+    match find(store, db, key) {
         Some(at) => store.slot(at).overwrite(record),
         None => drop(store.insert(db, hasher().hash(key), key, record)),
     }
 }
 
+/// A file with these records and no checksum.
+pub fn file_of(records: &[u8]) -> Vec<u8> {
+    [b"REDIS0012", records, b"\xff\0\0\0\0\0\0\0\0"].concat()
+}
+
 pub fn load(file: &[u8]) -> Result<Store, Error> {
-    let (mut store, mut reader, mut frames) = (new_store(), Reader::new(file, LIMIT)?, Vec::new());
-    while let Some(block) = reader.next_block(&mut frames)? {
-        for frame in frames.drain(..) {
-            if let Some(record) = block.record(&frame, &decoder())? {
-                put(&mut store, Db(frame.db.min(1) as u16), &block.key(&frame)?, record);
+    let (mut store, mut reader, mut frames) = (new_store(), Reader::new(file, LIMIT, 0)?, Vec::new());
+    let mut keep = |db: u64, key: &[u8], record: Option<Record>| {
+        record.into_iter().for_each(|record| put(&mut store, Db(db.min(1) as u16), key, record));
+    };
+    while let Some(section) = reader.next_section(&mut frames)? {
+        match section {
+            Section::Block(block) => {
+                for frame in frames.drain(..) {
+                    keep(frame.heading.db, &block.key(&frame)?, block.record(&frame, &decoder())?);
+                }
+            }
+            Section::Long(mut long) => {
+                let record = long.decode(&decoder(), &|_| true)?;
+                keep(long.heading.db, &long.key, record);
             }
         }
     }
@@ -59,27 +78,67 @@ impl Sink for Channel {
     fn close(self) {}
 }
 
-/// Saves the stores as the shards of one server. They take steps in turn, and `meanwhile` runs after each.
-pub fn save(stores: &mut [Store], mut meanwhile: impl FnMut(&mut Store)) -> (Vec<u8>, usize) {
-    let (mut summary, (sender, chunks)): (_, (_, Receiver<Chunk>)) = (Summary::new(UnixMillis(0)), channel());
-    for (id, store) in stores.iter_mut().enumerate() {
-        store.databases().for_each(|db| summary.add(db, store.db_stats(db)));
-        store.begin_snapshot(Box::new(Encoder::new(id, Channel(sender.clone()))), Policy::AllKeysLru);
+/// For a test that writes the snapshot out itself, when it pleases.
+struct Unhurried;
+
+impl Pacer for Unhurried {
+    fn count_kept(&self, _: isize) {}
+
+    fn is_behind(&self, _: OldValues) -> bool {
+        false
     }
-    while stores.iter().any(Store::is_snapshotting) {
-        for store in stores.iter_mut() {
-            store.advance_snapshot();
-            meanwhile(store);
+
+    fn is_overrun(&self, _: usize) -> bool {
+        false
+    }
+
+    fn wait_while(&self, _: &dyn Fn() -> bool) {}
+}
+
+/// A snapshot of stores as the shards of one server. Nothing is written before the end.
+pub struct Saving {
+    pub summary: Summary,
+    chunks: Receiver<Chunk>,
+}
+
+impl Saving {
+    pub fn begin(stores: &mut [Store]) -> Self {
+        let (mut summary, (sender, chunks)) = (Summary::new(UnixMillis(0)), channel());
+        for store in stores {
+            store.databases().for_each(|db| summary.add(db, store.db_stats(db)));
+            let encoder = Box::new(Encoder::new(Channel(sender.clone())));
+            store.begin_snapshot(encoder, Arc::new(Unhurried), Policy::AllKeysLru);
         }
+        Self { summary, chunks }
     }
-    let mut spools = 0;
-    let new_spool = || {
-        spools += 1;
-        Ok(Cursor::new(Vec::new()))
-    };
-    let mut writer = Writer::new(Vec::new(), &summary, new_spool).unwrap();
-    chunks.try_iter().for_each(|chunk| writer.write(&chunk).unwrap());
-    (writer.finish().unwrap(), spools)
+
+    /// Records that follow a large value count as urgent. Also returns whether any went through the spool.
+    pub fn write_to<W: Write>(self, file: W) -> (W, bool) {
+        let (mut is_spooled, mut chunks) = (false, self.chunks.try_iter().peekable());
+        let new_spool = || {
+            is_spooled = true;
+            Ok(Cursor::new(Vec::new()))
+        };
+        let mut writer = Writer::new(file, &self.summary, new_spool).unwrap();
+        while let Some(chunk) = chunks.next() {
+            let urgent = || match chunks.next_if(|chunk| matches!(chunk, Chunk::Records(_))) {
+                Some(Chunk::Records(records)) => Ok(Some(records)),
+                _ => Ok(None),
+            };
+            writer.write(chunk, urgent).unwrap();
+        }
+        (writer.finish().unwrap(), is_spooled)
+    }
+
+    pub fn finish(self) -> Vec<u8> {
+        self.write_to(Vec::new()).0
+    }
+}
+
+pub fn save(stores: &mut [Store]) -> Vec<u8> {
+    let saving = Saving::begin(stores);
+    stores.iter_mut().for_each(|store| while store.advance_snapshot() {});
+    saving.finish()
 }
 
 pub fn describe(store: &Store, db: Db) -> BTreeMap<String, String> {

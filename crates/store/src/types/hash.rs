@@ -1,7 +1,7 @@
 //! Hashes. A field may have a deadline; the key's entry then holds a time no later than the earliest of them.
 
 use super::Type;
-use super::map::{self, Element, Elements, Holder, Limits, Map, Score, Table};
+use super::map::{self, Draft, Element, Elements, Holder, Limits, Map, Score, Table};
 use crate::{Deadline, Kind, Slot, UnixMillis, Value};
 
 pub struct Hash;
@@ -121,6 +121,11 @@ impl Hash {
             holder.wake_by(field.deadline);
         }
         is_new
+    }
+
+    /// Adds a field that is too long to be copied. Returns false if it is there already.
+    pub fn adopt(draft: &mut Draft, field: Vec<u8>, value: Vec<u8>, deadline: Deadline) -> bool {
+        map::adopt(draft, Kind::Hash, field, value, deadline)
     }
 
     #[inline]

@@ -5,9 +5,9 @@ use std::ops::{Deref, Range};
 
 use super::Type;
 use super::intset::{self, IntSet};
-use super::map::{self, Element, Elements, Holder, Limits, Map};
+use super::map::{self, Draft, Element, Elements, Holder, Limits, Map};
 use super::string::canonical_integer;
-use crate::{Kind, Value};
+use crate::{Deadline, Kind, Value};
 
 pub struct Set;
 
@@ -192,6 +192,14 @@ impl Set {
             }
         }
         map::insert(holder, Kind::Set, Element::new(member, &[]), limits.packed).is_none()
+    }
+
+    /// Adds a member that is too long to be copied. Returns false if it is there already.
+    pub fn adopt(draft: &mut Draft, member: Vec<u8>, limits: SetLimits) -> bool {
+        if draft.value().packed().and_then(IntSet::new).is_some() {
+            store_as_text(draft, limits.packed);
+        }
+        map::adopt(draft, Kind::Set, member, Vec::new(), Deadline::NEVER)
     }
 
     #[inline]

@@ -3,8 +3,8 @@
 use std::ops::{Bound, Range, RangeBounds};
 
 use super::Type;
-use super::map::{self, Element, Holder, Limits, Map, Score};
-use crate::{Kind, Value};
+use super::map::{self, Draft, Element, Holder, Limits, Map, Score};
+use crate::{Deadline, Kind, Value};
 
 pub struct SortedSet;
 
@@ -107,13 +107,22 @@ impl<'a> SortedSetRef<'a> {
     }
 }
 
+#[inline]
+fn stored(score: Score, buffer: &mut [u8; 8]) -> &[u8] {
+    // Adding zero turns -0 into 0, so that equal scores are stored alike.
+    Score::new(score.get() + 0.0).unwrap_or(score).encode(buffer)
+}
+
 impl SortedSet {
     /// Adds a member or changes its score. Returns the score that it had.
     #[inline]
     pub fn insert(holder: &mut impl Holder, member: &[u8], score: Score, limits: Limits) -> Option<Score> {
-        // Adding zero turns -0 into 0, so that equal scores are stored alike.
-        let score = Score::new(score.get() + 0.0).unwrap_or(score);
-        map::insert(holder, Kind::SortedSet, Element::new(member, score.encode(&mut [0; 8])), limits)?.score
+        map::insert(holder, Kind::SortedSet, Element::new(member, stored(score, &mut [0; 8])), limits)?.score
+    }
+
+    /// Adds a member that is too long to be copied. Returns false if it is there already.
+    pub fn adopt(draft: &mut Draft, member: Vec<u8>, score: Score) -> bool {
+        map::adopt(draft, Kind::SortedSet, member, stored(score, &mut [0; 8]).to_vec(), Deadline::NEVER)
     }
 
     #[inline]

@@ -5,3 +5,5 @@ mod counting;
 mod heap;
 mod list;
 mod stream;
+
+use ebbcache_store::allocation_size;

@@ -73,6 +73,16 @@ fn a_failed_last_snapshot_shows_in_the_exit_status() {
 
 #[test]
 fn a_hung_disk_costs_the_snapshot_but_not_the_cache() {
+    with_hung_disk(|client| fill(client, "key", 10_000, 8000));
+}
+
+#[test]
+fn a_script_does_not_wait_for_ever_for_a_hung_disk() {
+    let script = "for n = 0, 9999 do redis.call('EXPIRE', 'key:' .. n, 9000) end";
+    with_hung_disk(|client| assert!(client.call(["EVAL", script, "0"]).is_null()));
+}
+
+fn with_hung_disk(change_every_key: impl FnOnce(&mut Client)) {
     let server = start("--shards 2");
     let mut client = server.client();
     fill(&mut client, "key", 10_000, 8000);
@@ -80,7 +90,7 @@ fn a_hung_disk_costs_the_snapshot_but_not_the_cache() {
     // Opening a pipe to write blocks until someone reads it.
     mkfifoat(CWD, temporary_path(&server), Mode::RWXU).unwrap();
     client.run("BGSAVE");
-    fill(&mut client, "key", 10_000, 8000);
+    change_every_key(&mut client);
     assert!(server.peak_rss() < before + (24 << 20), "{before} grew to {}", server.peak_rss());
 
     let _reader = fs::File::open(temporary_path(&server)).unwrap();

@@ -42,6 +42,7 @@ fn a_file_larger_than_maxmemory_is_evicted_from_or_refused() {
     let server = start_with(BINARY, "--shards 2 --maxmemory 40mb --maxmemory-policy allkeys-lru", &file);
     let (keys, evicted) = (server.client().run("DBSIZE").integer(), server.client().info("evicted_keys"));
     assert!((5000..10_500).contains(&keys) && keys + evicted as i64 == 20_000, "{keys} kept, {evicted} evicted");
+    assert!(server.log().contains(&format!("0 had expired, and {evicted} were evicted")), "{}", server.log());
     let empty = start("--shards 2").rss();
     assert!(server.peak_rss() < empty + (46 << 20), "{} against {empty} when empty", server.peak_rss());
 }

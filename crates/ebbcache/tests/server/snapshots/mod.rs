@@ -2,6 +2,7 @@
 
 mod faults;
 mod loading;
+mod memory;
 mod peers;
 
 use std::collections::BTreeMap;
@@ -56,9 +57,9 @@ fn persistence(client: &mut Client, name: &str) -> String {
 /// The keys and values of a file that holds only strings.
 fn strings_in(file: &[u8]) -> BTreeMap<Vec<u8>, Vec<u8>> {
     let decoder = engine::decoder(&settings::Settings::default(), 0);
-    let (mut reader, mut frames) = (rdb::Reader::new(file, usize::MAX).unwrap(), Vec::new());
+    let (mut reader, mut frames) = (rdb::Reader::new(file, usize::MAX, usize::MAX).unwrap(), Vec::new());
     let mut strings = BTreeMap::new();
-    while let Some(block) = reader.next_block(&mut frames).unwrap() {
+    while let Some(rdb::Section::Block(block)) = reader.next_section(&mut frames).unwrap() {
         for frame in frames.drain(..) {
             let record = block.record(&frame, &decoder).unwrap().unwrap();
             let value = Str::view(record.payload.as_value()).bytes().to_vec();

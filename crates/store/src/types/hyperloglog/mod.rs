@@ -96,7 +96,7 @@ fn outdate_cache(string: &mut [u8]) {
 
 /// The slot must hold a HyperLogLog.
 pub fn cache_count(slot: &mut Slot, count: i64) {
-    Str::edit(slot, 0, |string| string[CACHE].copy_from_slice(&count.to_le_bytes()));
+    Str::edit(slot, CACHE, |string| string[CACHE].copy_from_slice(&count.to_le_bytes()));
 }
 
 /// Adds elements to the string in `slot`, which stays sparse up to `max_sparse_len` bytes. Returns whether it
@@ -109,7 +109,8 @@ pub fn add<'e>(
 ) -> Result<bool, Fault> {
     let (old, observations) = (HyperLogLog::new(Str::view(slot.value()).bytes())?, elements.map(estimate::observe));
     if old.is_dense() {
-        return Ok(Str::edit(slot, 0, |string| raise_dense(string, observations)));
+        let whole = 0..Str::view(slot.value()).bytes().len();
+        return Ok(Str::edit(slot, whole, |string| raise_dense(string, observations)));
     }
     let Cow::Owned(mut string) = raise_sparse(old, observations, max_sparse_len)? else { return Ok(false) };
     outdate_cache(&mut string);

@@ -41,6 +41,10 @@ impl Part for Node {
         self.buffer.heap_bytes()
     }
 
+    fn duplicate(&self) -> Self {
+        Self { buffer: Buffer::new(self.run()), ..*self }
+    }
+
     fn defragment(&mut self, budget: &mut Budget) -> bool {
         budget.spend(self.buffer.defragment());
         true
@@ -98,6 +102,13 @@ impl Large {
             }
         };
         self.nodes.edit(at, |node| node.push(end, item));
+        self.len += 1;
+    }
+
+    /// Adds a last node with one element, which must not spell an integer.
+    pub fn adopt(&mut self, element: Vec<u8>) {
+        let first = self.nodes.edge(End::Back).map_or(0, |at| self.nodes[at].bound(End::Back));
+        self.nodes.insert(None, Node { buffer: Buffer::adopt(element), first });
         self.len += 1;
     }
 
@@ -181,6 +192,12 @@ impl Large {
         }
     }
 
+    /// The memory of the nodes that [`Self::remove_copies`] may change, at most.
+    pub fn bytes_around_copies(&self, item: Item, most: usize) -> usize {
+        let has_copy = |node: &&Node| node.run().items(End::Back).any(|other| other == item);
+        self.nodes.iter().filter(has_copy).take(most).map(Node::heap_bytes).sum()
+    }
+
     pub fn remove_copies(&mut self, item: Item, toward: End, most: usize, limits: Limits) -> usize {
         let start = toward.opposite();
         let (mut removed, mut furthest, mut next) = (0, None, self.nodes.edge(start));
@@ -234,6 +251,10 @@ impl Object for Large {
     }
 
     fn duplicate(&self) -> Box<dyn Object> {
+        Box::new(Self { nodes: self.nodes.duplicate(), ..*self })
+    }
+
+    fn freeze(&mut self) -> Box<dyn Object> {
         Box::new(self.clone())
     }
 

@@ -240,9 +240,12 @@ impl List {
 
     /// Removes the first `most` copies of `element` that are met going `toward` an end. Returns how many there were.
     pub fn remove_copies(slot: &mut Slot, element: &[u8], toward: End, most: usize, limits: Limits) -> usize {
-        let removed = Element::new(element).encode(|item| match slot.object_mut::<Large>() {
-            Some(large) => large.remove_copies(item, toward, most, limits),
-            None => Packed(slot).remove_copies(item, toward, most),
+        let removed = Element::new(element).encode(|item| {
+            slot.expect_to_change(|list| list.object::<Large>().map_or(0, |it| it.bytes_around_copies(item, most)));
+            match slot.object_mut::<Large>() {
+                Some(large) => large.remove_copies(item, toward, most, limits),
+                None => Packed(slot).remove_copies(item, toward, most),
+            }
         });
         Self::pack_if_small(slot, limits);
         removed
@@ -297,6 +300,11 @@ impl Builder {
 
     pub fn push(&mut self, element: &[u8]) {
         Element::new(element).encode(|item| self.list.push(End::Back, item, self.limits));
+    }
+
+    /// The same, but a long element is not copied.
+    pub fn adopt(&mut self, element: Vec<u8>) {
+        if element.len() > self.limits.bytes { self.list.adopt(element) } else { self.push(&element) }
     }
 
     pub fn heap_bytes(&self) -> usize {

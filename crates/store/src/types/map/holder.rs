@@ -31,6 +31,12 @@ pub trait Holder: Buffer {
     fn wake_by(&mut self, deadline: Deadline);
 }
 
+/// Whether an allocation holds `size` bytes without wasting much.
+#[inline]
+pub fn suits(capacity: usize, size: usize) -> bool {
+    size <= capacity && capacity <= allocation_size(size + size / 8)
+}
+
 impl Buffer for Vec<u8> {
     #[inline]
     fn bytes(&self) -> &[u8] {
@@ -44,7 +50,7 @@ impl Buffer for Vec<u8> {
 
     #[inline]
     fn set_size(&mut self, size: usize) -> &mut [u8] {
-        if size > self.capacity() || allocation_size(size + size / 8) < self.capacity() {
+        if !suits(self.capacity(), size) {
             // `realloc` would not do: it leaves a block that shrinks where it is.
             let mut moved = Vec::with_capacity(allocation_size(size));
             moved.extend_from_slice(&self[..size.min(self.len())]);

@@ -4,6 +4,7 @@
 mod block;
 mod elements;
 mod holder;
+mod leaf;
 mod order;
 mod outside;
 mod record;
@@ -156,6 +157,15 @@ pub(super) fn insert(holder: &mut impl Holder, kind: Kind, element: Element, lim
         unpack(holder, kind);
     }
     holder.object_mut::<Table>().expect("the value is not packed").insert(element)
+}
+
+/// Adds an element that is too long to be copied. Returns false if its key is there already.
+pub(super) fn adopt(draft: &mut Draft, kind: Kind, key: Vec<u8>, value: Vec<u8>, deadline: Deadline) -> bool {
+    if draft.value().packed().is_some() {
+        unpack(draft, kind);
+    }
+    draft.wake_by(deadline);
+    draft.object_mut::<Table>().expect("the value is not packed").adopt(key, value, deadline)
 }
 
 fn insert_sorted(holder: &mut impl Holder, tag: Tag, element: Element, found: Option<usize>) -> Option<Previous> {

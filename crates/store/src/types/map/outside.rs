@@ -1,10 +1,12 @@
 //! Keys and values that are too long to move around with their records.
 
 use slab::Slab;
+use triomphe::Arc;
 
 use super::record::Part;
 use super::{SLICE_BYTES, vec_bytes};
 use crate::allocation_size;
+use crate::shared::{SharedBytes, leave_behind};
 
 /// Strings are listed this many to a chunk, so that no list is ever long to copy, and emptied ones can be freed.
 const CHUNK: usize = 256;
@@ -23,10 +25,25 @@ impl Index {
     }
 }
 
-type Chunk = Slab<Box<[u8]>>;
+type Strings = Slab<SharedBytes>;
 
-fn list_bytes(chunk: &Chunk) -> usize {
-    allocation_size(chunk.capacity() * size_of::<Box<[u8]>>())
+/// `None` while it is empty.
+#[derive(Clone, Default)]
+struct Chunk(Option<Arc<Strings>>);
+
+impl Chunk {
+    fn list_bytes(&self) -> usize {
+        let slots = |strings: &Strings| allocation_size(strings.capacity() * size_of::<(usize, SharedBytes)>());
+        self.0.as_ref().map_or(0, |strings| allocation_size(size_of::<(usize, Strings)>()) + slots(strings))
+    }
+
+    /// Copies the list first, though not the strings, if a frozen table shares it.
+    fn make_mut(&mut self) -> &mut Strings {
+        if self.0.as_ref().is_some_and(|strings| !strings.is_unique()) {
+            leave_behind(self.list_bytes());
+        }
+        Arc::make_mut(self.0.get_or_insert_default())
+    }
 }
 
 #[derive(Default)]
@@ -43,25 +60,31 @@ pub static NOTHING: Outside = Outside { chunks: Vec::new(), open: Vec::new(), ch
 impl Outside {
     pub fn get(&self, index: Index) -> &[u8] {
         let (chunk, slot) = index.chunk_and_slot();
-        &self.chunks[chunk][slot]
+        &self.chunks[chunk].0.as_ref().expect("an index names a string")[slot]
     }
 
     /// Keeps a copy of `bytes` if they are longer than `longest_inline`.
     #[inline]
     pub fn part<'a>(&mut self, bytes: &'a [u8], longest_inline: usize) -> Part<'a> {
-        if bytes.len() <= longest_inline { Part::Inline(bytes) } else { Part::Outside(self.insert(bytes)) }
+        if bytes.len() <= longest_inline { Part::Inline(bytes) } else { Part::Outside(self.insert(bytes.into())) }
     }
 
-    fn insert(&mut self, bytes: &[u8]) -> Index {
+    /// The same, but takes them in place of a copy.
+    pub fn adopt<'a>(&mut self, bytes: &'a mut Vec<u8>, longest_inline: usize) -> Part<'a> {
+        if bytes.len() <= longest_inline {
+            return Part::Inline(bytes);
+        }
+        Part::Outside(self.insert(std::mem::take(bytes).into()))
+    }
+
+    fn insert(&mut self, bytes: Box<[u8]>) -> Index {
         let number = self.open.pop().unwrap_or_else(|| {
-            self.chunks.push(Slab::new());
+            self.chunks.push(Chunk::default());
             self.chunks.len() - 1
         });
-        let chunk = &mut self.chunks[number];
-        self.chunk_bytes -= list_bytes(chunk);
-        let slot = chunk.insert(bytes.into());
-        self.chunk_bytes += list_bytes(chunk) + allocation_size(bytes.len());
-        if chunk.len() < CHUNK {
+        self.chunk_bytes += allocation_size(bytes.len());
+        let (slot, len) = self.edit(number, |strings| (strings.insert(bytes.into()), strings.len()));
+        if len < CHUNK {
             self.open.push(number);
         }
         let [index @ .., _, _, _] = ((number * CHUNK + slot) as u64).to_le_bytes();
@@ -70,14 +93,23 @@ impl Outside {
 
     pub fn remove(&mut self, index: Index) {
         let (number, slot) = index.chunk_and_slot();
-        let chunk = &mut self.chunks[number];
-        if chunk.len() == CHUNK {
+        let (len, removed) = self.edit(number, |strings| (strings.len(), strings.remove(slot)));
+        self.chunk_bytes -= allocation_size(removed.len());
+        if len == CHUNK {
             self.open.push(number);
         }
-        self.chunk_bytes -= allocation_size(chunk.remove(slot).len());
-        if chunk.is_empty() {
-            self.chunk_bytes -= list_bytes(&std::mem::take(chunk));
+    }
+
+    fn edit<T>(&mut self, number: usize, change: impl FnOnce(&mut Strings) -> T) -> T {
+        let chunk = &mut self.chunks[number];
+        self.chunk_bytes -= chunk.list_bytes();
+        let strings = chunk.make_mut();
+        let result = change(strings);
+        if strings.is_empty() {
+            *chunk = Chunk::default();
         }
+        self.chunk_bytes += chunk.list_bytes();
+        result
     }
 
     #[inline]
@@ -85,17 +117,27 @@ impl Outside {
         self.chunk_bytes + vec_bytes(&self.chunks) + vec_bytes(&self.open)
     }
 
-    pub fn duplicate(&self) -> Self {
+    /// A version that shares every chunk, to be read only.
+    pub fn freeze(&self) -> Self {
         let chunks = self.chunks.clone();
-        let lists = |chunks: &[Chunk]| chunks.iter().map(list_bytes).sum::<usize>();
+        leave_behind(vec_bytes(&chunks));
+        Self { chunks, open: Vec::new(), chunk_bytes: self.chunk_bytes }
+    }
+
+    pub fn duplicate(&self) -> Self {
+        let copy = |strings: &Arc<Strings>| {
+            Arc::new(strings.iter().map(|(slot, bytes)| (slot, Box::<[u8]>::from(&**bytes).into())).collect())
+        };
+        let chunks: Vec<_> = self.chunks.iter().map(|chunk| Chunk(chunk.0.as_ref().map(copy))).collect();
+        let lists = |chunks: &[Chunk]| chunks.iter().map(Chunk::list_bytes).sum::<usize>();
         Self { chunk_bytes: self.chunk_bytes - lists(&self.chunks) + lists(&chunks), chunks, open: self.open.clone() }
     }
 
     /// Frees one chunk. Returns true if none is left.
     pub fn free_some(&mut self) -> bool {
         if let Some(chunk) = self.chunks.pop() {
-            let strings: usize = chunk.iter().map(|(_, bytes)| allocation_size(bytes.len())).sum();
-            self.chunk_bytes -= list_bytes(&chunk) + strings;
+            let strings = chunk.0.iter().flat_map(|strings| strings.iter());
+            self.chunk_bytes -= chunk.list_bytes() + strings.map(|(_, it)| allocation_size(it.len())).sum::<usize>();
         }
         self.chunks.is_empty()
     }
@@ -104,12 +146,13 @@ impl Outside {
     pub fn defragment(&mut self, cursor: usize) -> Option<usize> {
         let (number, first) = (cursor / CHUNK, cursor % CHUNK);
         let mut moved = 0;
-        for (slot, bytes) in self.chunks.get_mut(number)?.iter_mut().skip_while(|(slot, _)| *slot < first) {
+        let strings = self.chunks.get_mut(number)?.0.as_mut().and_then(Arc::get_mut);
+        for (slot, bytes) in strings.into_iter().flatten().skip_while(|(slot, _)| *slot < first) {
             if moved >= SLICE_BYTES {
                 return Some(number * CHUNK + slot);
             }
             if bytes.len() <= LARGEST_TO_MOVE {
-                *bytes = Box::from(&**bytes);
+                *bytes = Box::<[u8]>::from(&**bytes).into();
                 moved += bytes.len();
             }
         }

@@ -143,10 +143,9 @@ impl Table {
     pub fn insert(&mut self, Element { key, value, deadline }: Element) -> Option<Previous> {
         let Search { tag, path, block, index } = self.search(key);
         let (end, old) = (block.len(), index.map(|index| self.old(block.get(index))));
-        let longest_key = if self.kind == Kind::SortedSet { LONGEST_INLINE_MEMBER } else { LONGEST_INLINE };
         let key_part = match old.as_ref().and_then(|old| old.key) {
             Some(index) => Part::Outside(index),
-            None => self.outside.part(key, longest_key),
+            None => self.outside.part(key, self.longest_inline_key()),
         };
         if let Some(index) = old.as_ref().and_then(|old| old.value) {
             self.outside.remove(index);
@@ -159,6 +158,22 @@ impl Table {
         let Old { previous, is_hidden, .. } = old?;
         self.hidden -= usize::from(is_hidden);
         (!is_hidden).then_some(previous)
+    }
+
+    /// Adds an element, keeping the allocations of its long parts. Returns false if its key is there already.
+    pub fn adopt(&mut self, mut key: Vec<u8>, mut value: Vec<u8>, deadline: Deadline) -> bool {
+        let Search { tag, path, block, index: None } = self.search(&key) else { return false };
+        let (end, longest_key) = (block.len(), self.longest_inline_key());
+        let (key, value) = (self.outside.adopt(&mut key, longest_key), self.outside.adopt(&mut value, LONGEST_INLINE));
+        let record = Stored { key, value, deadline: deadline.max(Deadline::at(self.horizon)) };
+        self.edit(path, Edit::Insert(end, tag, record));
+        self.reorder(tag, key, None, self.score_of(record));
+        true
+    }
+
+    #[inline]
+    fn longest_inline_key(&self) -> usize {
+        if self.kind == Kind::SortedSet { LONGEST_INLINE_MEMBER } else { LONGEST_INLINE }
     }
 
     /// Changes a field's deadline without copying a long value.
@@ -263,6 +278,15 @@ impl Object for Table {
             outside: self.outside.duplicate(),
             ..*self
         })
+    }
+
+    /// It has only the tree that iterating needs, so that writes need not copy the other.
+    fn freeze(&mut self) -> Box<dyn Object> {
+        let (by_hash, order) = match self.kind {
+            Kind::SortedSet => (Tree::default(), self.order.clone()),
+            _ => (self.by_hash.clone(), Tree::default()),
+        };
+        Box::new(Self { hasher: self.hasher.clone(), by_hash, order, outside: self.outside.freeze(), ..*self })
     }
 
     fn free_some(&mut self) -> bool {

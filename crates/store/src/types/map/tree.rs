@@ -3,12 +3,18 @@
 //! It knows nothing of what orders the records. Its owner steers each search by the separators `S`, and says how to
 //! cut a full block in two. The counts give ranks, and with them fair random choice. A change touches one path from
 //! the root, so the tree grows and shrinks without a pause, however its keys are spread.
+//!
+//! A clone shares all nodes. A change then copies those on its path, and no others.
 
 use arrayvec::ArrayVec;
+use triomphe::Arc;
 
 use super::block::{self, Block, Edit};
+use super::holder::Buffer;
+use super::leaf::Leaf;
 use super::{SLICE_BYTES, vec_bytes};
 use crate::pages::{CACHE_LINE, prefetch, prefetch_start};
+use crate::shared::leave_behind;
 use crate::{PREFETCHED, allocation_size};
 
 const MIN_RECORDS: usize = 8;
@@ -28,16 +34,29 @@ pub type Halves<S> = (Vec<u8>, S, Vec<u8>);
 
 #[derive(Clone)]
 enum Node<S> {
-    Leaf(Vec<u8>),
-    Branch(Box<Branch<S>>),
+    Leaf(Leaf),
+    Branch(Arc<Branch<S>>),
 }
 
-#[derive(Clone)]
 struct Branch<S> {
     /// One between each two children.
     separators: Vec<S>,
     counts: Vec<usize>,
     children: Vec<Node<S>>,
+}
+
+/// Only a write to a shared branch clones it. The clone has the same size, so the tree's count still holds.
+impl<S: Separator> Clone for Branch<S> {
+    #[cold]
+    fn clone(&self) -> Self {
+        fn copy<T: Clone>(items: &Vec<T>) -> Vec<T> {
+            let mut copy = Vec::with_capacity(items.capacity());
+            copy.extend_from_slice(items);
+            copy
+        }
+        leave_behind(self.own_bytes() + self.separators.iter().map(S::heap_bytes).sum::<usize>());
+        Self { separators: copy(&self.separators), counts: copy(&self.counts), children: copy(&self.children) }
+    }
 }
 
 /// The child taken at each level on the way to a leaf. It is valid until the tree changes.
@@ -54,6 +73,7 @@ impl Path {
     }
 }
 
+#[derive(Clone)]
 pub struct Tree<S> {
     root: Node<S>,
     len: usize,
@@ -62,7 +82,7 @@ pub struct Tree<S> {
 
 impl<S> Default for Tree<S> {
     fn default() -> Self {
-        Self { root: Node::Leaf(Vec::new()), len: 0, bytes: 0 }
+        Self { root: Node::Leaf(Leaf::default()), len: 0, bytes: 0 }
     }
 }
 
@@ -82,7 +102,8 @@ impl<S: Separator> Tree<S> {
         let (mut node, mut path, mut depth) = (&self.root, Path::default(), 0);
         loop {
             match node {
-                Node::Leaf(bytes) => {
+                Node::Leaf(leaf) => {
+                    let bytes = leaf.bytes();
                     prefetch_start(bytes);
                     return (path, Block::new(bytes));
                 }
@@ -137,16 +158,16 @@ impl<S: Separator> Tree<S> {
         let (mut node, mut rest, growth) = (&mut self.root, path, edit.growth());
         self.len = self.len.wrapping_add_signed(growth);
         while let Node::Branch(branch) = node {
-            let child = rest.step();
+            let (branch, child) = (Arc::make_mut(branch), rest.step());
             if growth != 0 {
                 branch.counts[child] = branch.counts[child].wrapping_add_signed(growth);
             }
             node = &mut branch.children[child];
         }
-        let Node::Leaf(bytes) = node else { unreachable!("a path ends at a leaf") };
-        self.bytes -= bytes.capacity();
-        edit.apply(bytes);
-        self.bytes += bytes.capacity();
+        let Node::Leaf(leaf) = node else { unreachable!("a path ends at a leaf") };
+        self.bytes -= leaf.heap_bytes();
+        edit.apply(leaf);
+        self.bytes += leaf.heap_bytes();
         if growth != 0 && (node.is_overfull() || node.is_underfull()) {
             self.rebalance(path, &halve);
         }
@@ -156,22 +177,21 @@ impl<S: Separator> Tree<S> {
     fn rebalance(&mut self, path: Path, halve: &dyn Fn(Block) -> Halves<S>) {
         self.root.rebalance(path, halve, &mut self.bytes);
         if self.root.is_overfull() {
-            let children = vec![std::mem::replace(&mut self.root, Node::Leaf(Vec::new()))];
+            let children = vec![std::mem::replace(&mut self.root, Node::Leaf(Leaf::default()))];
             let mut branch = Branch { separators: Vec::new(), counts: vec![self.len], children };
             self.bytes += branch.own_bytes();
             branch.split_child(0, halve, &mut self.bytes);
-            self.root = Node::Branch(Box::new(branch));
+            self.root = Node::Branch(Arc::new(branch));
         } else if let Node::Branch(branch) = &mut self.root
             && branch.children.len() == 1
         {
             self.bytes -= branch.own_bytes();
-            self.root = branch.children.remove(0);
+            self.root = Arc::make_mut(branch).children.remove(0);
         }
     }
 
     pub fn duplicate(&self) -> Self {
-        let mut root = self.root.clone();
-        root.fit_leaves();
+        let root = self.root.duplicate();
         Self { len: self.len, bytes: root.total_bytes(), root }
     }
 
@@ -190,6 +210,7 @@ impl<S: Separator> Tree<S> {
         while rank < self.len && moved < SLICE_BYTES {
             let (mut node, mut offset) = (&mut self.root, rank);
             while let Node::Branch(branch) = node {
+                let branch = Arc::make_mut(branch);
                 if offset == 0 {
                     reallocate(&mut branch.separators);
                     reallocate(&mut branch.counts);
@@ -199,9 +220,11 @@ impl<S: Separator> Tree<S> {
                 node = &mut branch.children[child];
             }
             rank += node.width() - offset;
-            if let Node::Leaf(bytes) = node {
-                reallocate(bytes);
-                moved += bytes.len() + 4 * CACHE_LINE;
+            if let Node::Leaf(leaf) = node {
+                self.bytes -= leaf.heap_bytes();
+                *leaf = leaf.duplicate();
+                self.bytes += leaf.heap_bytes();
+                moved += leaf.heap_bytes() + 4 * CACHE_LINE;
             }
         }
         rank
@@ -215,7 +238,7 @@ impl Tree<u32> {
         while !searches.is_empty() {
             for (node, _) in &searches {
                 match node {
-                    Node::Leaf(bytes) => prefetch_start(bytes),
+                    Node::Leaf(leaf) => prefetch_start(leaf.bytes()),
                     Node::Branch(branch) => prefetch_start(&branch.separators),
                 }
             }
@@ -256,7 +279,7 @@ impl<S: Separator> Node<S> {
     #[inline]
     fn width(&self) -> usize {
         match self {
-            Self::Leaf(bytes) => Block::new(bytes).len(),
+            Self::Leaf(leaf) => Block::new(leaf.bytes()).len(),
             Self::Branch(branch) => branch.children.len(),
         }
     }
@@ -278,10 +301,9 @@ impl<S: Separator> Node<S> {
         }
     }
 
-    /// A leaf's capacity is always a size that the allocator has.
     fn own_bytes(&self) -> usize {
         match self {
-            Self::Leaf(bytes) => bytes.capacity(),
+            Self::Leaf(leaf) => leaf.heap_bytes(),
             Self::Branch(branch) => branch.own_bytes(),
         }
     }
@@ -292,17 +314,20 @@ impl<S: Separator> Node<S> {
         self.own_bytes() + separators.chain(branch.children.iter().map(Self::total_bytes)).sum::<usize>()
     }
 
-    /// Lets cloned leaves use the whole of their allocations.
-    fn fit_leaves(&mut self) {
+    fn duplicate(&self) -> Self {
         match self {
-            Self::Leaf(bytes) => bytes.reserve_exact(allocation_size(bytes.len()) - bytes.len()),
-            Self::Branch(branch) => branch.children.iter_mut().for_each(Self::fit_leaves),
+            Self::Leaf(leaf) => Self::Leaf(leaf.duplicate()),
+            Self::Branch(branch) => Self::Branch(Arc::new(Branch {
+                separators: branch.separators.clone(),
+                counts: branch.counts.clone(),
+                children: branch.children.iter().map(Self::duplicate).collect(),
+            })),
         }
     }
 
     fn rebalance(&mut self, mut path: Path, halve: &dyn Fn(Block) -> Halves<S>, bytes: &mut usize) {
         let Self::Branch(branch) = self else { return };
-        let mut child = path.step();
+        let (branch, mut child) = (Arc::make_mut(branch), path.step());
         branch.children[child].rebalance(path, halve, bytes);
         if branch.children[child].is_underfull() {
             child = child.saturating_sub(1);
@@ -316,9 +341,12 @@ impl<S: Separator> Node<S> {
     /// Frees the last branch that has only leaves. Returns true if this node is to be dropped as a whole instead.
     fn free_last_twig(&mut self, bytes: &mut usize) -> bool {
         let Self::Branch(branch) = self else { return true };
+        let Some(branch) = Arc::get_mut(branch) else { return true };
         let Some(last @ Self::Branch(_)) = branch.children.last_mut() else { return true };
+        // What a frozen tree shares is not freed here, and would take long to add up.
+        let is_shared = matches!(last, Self::Branch(last) if !last.is_unique());
         if last.free_last_twig(bytes) {
-            *bytes -= last.total_bytes();
+            *bytes -= if is_shared { 0 } else { last.total_bytes() };
             branch.children.pop();
         }
         false
@@ -328,7 +356,7 @@ impl<S: Separator> Node<S> {
 impl<S: Separator> Branch<S> {
     fn own_bytes(&self) -> usize {
         let lists = vec_bytes(&self.separators) + vec_bytes(&self.counts) + vec_bytes(&self.children);
-        allocation_size(size_of::<Self>()) + lists
+        allocation_size(size_of::<(usize, Self)>()) + lists
     }
 
     /// The child that holds `rank`, which becomes the rank within that child.
@@ -346,12 +374,13 @@ impl<S: Separator> Branch<S> {
         *bytes -= self.own_bytes() + self.children[index].own_bytes();
         let (separator, right) = match &mut self.children[index] {
             Node::Leaf(leaf) => {
-                let (left, separator, right) = halve(Block::new(leaf));
-                *leaf = left;
+                let (left, separator, right) = halve(Block::new(leaf.bytes()));
+                *leaf = left.into();
                 *bytes += separator.heap_bytes();
-                (separator, Node::Leaf(right))
+                (separator, Node::Leaf(right.into()))
             }
             Node::Branch(left) => {
+                let left = Arc::make_mut(left);
                 let middle = left.children.len() / 2;
                 let separator = left.separators.remove(middle - 1);
                 let right = Self {
@@ -359,7 +388,7 @@ impl<S: Separator> Branch<S> {
                     counts: split_tightly(&mut left.counts, middle),
                     children: split_tightly(&mut left.children, middle),
                 };
-                (separator, Node::Branch(Box::new(right)))
+                (separator, Node::Branch(Arc::new(right)))
             }
         };
         *bytes += self.children[index].own_bytes() + right.own_bytes();
@@ -378,11 +407,12 @@ impl<S: Separator> Branch<S> {
         *bytes -= left.own_bytes() + right.own_bytes();
         match (&mut *left, right) {
             (Node::Leaf(left), Node::Leaf(right)) => {
-                let (first, second) = (Block::new(left), Block::new(&right));
-                *left = block::build(first.pick(0..first.len()).chain(second.pick(0..second.len())));
+                let (first, second) = (Block::new(left.bytes()), Block::new(right.bytes()));
+                *left = block::build(first.pick(0..first.len()).chain(second.pick(0..second.len()))).into();
                 *bytes -= separator.heap_bytes();
             }
             (Node::Branch(left), Node::Branch(right)) => {
+                let (left, right) = (Arc::make_mut(left), Arc::unwrap_or_clone(right));
                 left.separators.extend([separator].into_iter().chain(right.separators));
                 left.counts.extend(right.counts);
                 left.children.extend(right.children);

@@ -3,17 +3,19 @@
 use std::ops::Range;
 
 use super::End;
-use super::run::{Run, RunMut};
+use super::run::{self, Run, RunMut};
 use crate::allocation_size;
+use crate::shared::SharedBytes;
 
 /// Below this, slack is not worth a new allocation.
 const SMALLEST_TO_SHRINK: usize = 256;
 /// Larger allocations have pages of their own, so moving them would gain nothing.
 const LARGEST_TO_DEFRAGMENT: usize = 512 << 10;
 
+/// A clone shares the bytes until either changes.
 #[derive(Clone, Default)]
 pub struct Buffer {
-    bytes: Box<[u8]>,
+    bytes: SharedBytes,
     used: Range<usize>,
     count: usize,
 }
@@ -22,6 +24,17 @@ impl Buffer {
     pub fn new(run: Run) -> Self {
         let mut buffer = Self::default();
         buffer.splice(0..0, run.bytes.len(), run.count).copy_from_slice(run.bytes);
+        buffer
+    }
+
+    /// A run of one item, laid out in the item's own allocation.
+    pub fn adopt(mut item: Vec<u8>) -> Self {
+        let (len, capacity) = (item.len(), allocation_size(1 + run::size(item.len())));
+        item.reserve_exact(capacity - len);
+        item.resize(capacity, 0);
+        item.copy_within(..len, run::first_offset(len));
+        let mut buffer = Self { bytes: item.into_boxed_slice().into(), used: 0..0, count: 0 };
+        buffer.reserve(buffer.run().edge(End::Back), false, len);
         buffer
     }
 
@@ -57,17 +70,17 @@ impl Buffer {
         let capacity = if self.suits(size) { self.bytes.len() } else { allocation_size(size) };
         let start = if spare_at == End::Front { capacity - size } else { 0 };
         let tail_start = start + size - tail.len();
-        if capacity != self.bytes.len() {
+        if capacity != self.bytes.len() || self.bytes.is_shared() {
             let mut bytes = vec![0; capacity].into_boxed_slice();
             bytes[start..][..head.len()].copy_from_slice(&self.bytes[head]);
             bytes[tail_start..][..tail.len()].copy_from_slice(&self.bytes[tail]);
-            self.bytes = bytes;
+            self.bytes = bytes.into();
         } else if spare_at == End::Front {
-            self.bytes.copy_within(tail, tail_start);
-            self.bytes.copy_within(head, start);
+            self.bytes.make_mut().copy_within(tail, tail_start);
+            self.bytes.make_mut().copy_within(head, start);
         } else {
-            self.bytes.copy_within(head, start);
-            self.bytes.copy_within(tail, tail_start);
+            self.bytes.make_mut().copy_within(head, start);
+            self.bytes.make_mut().copy_within(tail, tail_start);
         }
         self.used = start..start + size;
     }
@@ -96,15 +109,15 @@ impl RunMut for Buffer {
         } else if shorter == End::Front {
             self.used.start = end - size;
             if !head.is_empty() {
-                self.bytes.copy_within(head, end - size);
+                self.bytes.make_mut().copy_within(head, end - size);
             }
         } else {
             self.used.end = start + size;
             if !tail.is_empty() {
-                self.bytes.copy_within(tail, head.end + len);
+                self.bytes.make_mut().copy_within(tail, head.end + len);
             }
         }
         self.count = count;
-        &mut self.bytes[self.used.start + range.start..][..len]
+        &mut self.bytes.make_mut()[self.used.start + range.start..][..len]
     }
 }

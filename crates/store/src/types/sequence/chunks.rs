@@ -1,10 +1,15 @@
 //! A sequence kept in short chunks. It never moves more than a chunk's items at once, knows its memory in O(1), and
 //! is freed and defragmented in slices. Its owners keep it sorted and search it by bisection.
+//!
+//! A clone shares all chunks. A change then copies one chunk, whose items in turn share what they own.
 
 use std::collections::VecDeque;
 
+use triomphe::Arc;
+
 use super::End;
 use crate::allocation_size;
+use crate::shared::leave_behind;
 
 const CHUNK_LEN: usize = 128;
 
@@ -29,7 +34,7 @@ impl Budget {
     }
 }
 
-/// An item of [`Chunks`].
+/// An item of [`Chunks`]. Its clone must be cheap, and have the same `heap_bytes`.
 pub trait Part: Clone {
     /// False for plain data, which background work need not visit one by one.
     const HAS_ALLOCATIONS: bool = true;
@@ -37,6 +42,11 @@ pub trait Part: Clone {
     /// The memory that it owns outside itself.
     fn heap_bytes(&self) -> usize {
         0
+    }
+
+    /// A copy that shares nothing large with it.
+    fn duplicate(&self) -> Self {
+        self.clone()
     }
 
     /// Returns true once what is left is cheap to drop.
@@ -69,16 +79,18 @@ impl Position {
     }
 }
 
-pub struct Chunks<T> {
+type Chunk<T> = Arc<VecDeque<T>>;
+
+pub struct Chunks<T: Part> {
     /// None is empty.
-    chunks: VecDeque<VecDeque<T>>,
+    chunks: VecDeque<Chunk<T>>,
     len: usize,
     /// Of the chunks and their items.
     bytes: usize,
     next_to_defragment: Position,
 }
 
-impl<T> Default for Chunks<T> {
+impl<T: Part> Default for Chunks<T> {
     fn default() -> Self {
         Self { chunks: VecDeque::new(), len: 0, bytes: 0, next_to_defragment: Position::default() }
     }
@@ -86,15 +98,19 @@ impl<T> Default for Chunks<T> {
 
 impl<T: Part> Clone for Chunks<T> {
     fn clone(&self) -> Self {
-        let mut copy = Self::default();
-        for item in self.iter() {
-            copy.insert(None, item.clone());
-        }
-        copy
+        leave_behind(deque_bytes(&self.chunks));
+        Self { chunks: copy(&self.chunks), ..*self }
     }
 }
 
-impl<T> std::ops::Index<Position> for Chunks<T> {
+impl<T: Part> Drop for Chunks<T> {
+    fn drop(&mut self) {
+        let shared = self.chunks.iter().filter(|chunk| !chunk.is_unique());
+        shared.for_each(|chunk| leave_behind(chunk_bytes(chunk) + item_bytes(chunk)));
+    }
+}
+
+impl<T: Part> std::ops::Index<Position> for Chunks<T> {
     type Output = T;
 
     #[inline]
@@ -106,6 +122,35 @@ impl<T> std::ops::Index<Position> for Chunks<T> {
 #[inline]
 fn deque_bytes<T>(deque: &VecDeque<T>) -> usize {
     allocation_size(deque.capacity() * size_of::<T>())
+}
+
+#[inline]
+fn chunk_bytes<T>(chunk: &VecDeque<T>) -> usize {
+    allocation_size(size_of::<(usize, VecDeque<T>)>()) + deque_bytes(chunk)
+}
+
+fn item_bytes<T: Part>(chunk: &VecDeque<T>) -> usize {
+    chunk.iter().map(T::heap_bytes).sum()
+}
+
+/// Like `clone`, but with the same capacity, so that what was counted still holds.
+fn copy<T: Clone>(deque: &VecDeque<T>) -> VecDeque<T> {
+    let mut copy = VecDeque::with_capacity(deque.capacity());
+    copy.extend(deque.iter().cloned());
+    copy
+}
+
+#[inline(always)]
+fn make_mut<T: Clone>(chunk: &mut Chunk<T>) -> &mut VecDeque<T> {
+    #[cold]
+    fn stop_sharing<T: Clone>(chunk: &mut Chunk<T>) {
+        leave_behind(chunk_bytes(chunk));
+        *chunk = Arc::new(copy(chunk));
+    }
+    if !chunk.is_unique() {
+        stop_sharing(chunk);
+    }
+    Arc::get_mut(chunk).expect("it is not shared")
 }
 
 /// Like `insert`, but the first allocation is for one item, since most sequences are short.
@@ -137,6 +182,15 @@ impl<T: Part> Chunks<T> {
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         self.bytes + deque_bytes(&self.chunks)
+    }
+
+    /// A copy that shares nothing with it.
+    pub fn duplicate(&self) -> Self {
+        let mut copy = Self::default();
+        for item in self.iter() {
+            copy.insert(None, item.duplicate());
+        }
+        copy
     }
 
     #[inline]
@@ -217,7 +271,7 @@ impl<T: Part> Chunks<T> {
 
     #[inline]
     pub fn edit<R>(&mut self, at: Position, change: impl FnOnce(&mut T) -> R) -> R {
-        let item = &mut self.chunks[at.chunk as usize][at.index as usize];
+        let item = &mut make_mut(&mut self.chunks[at.chunk as usize])[at.index as usize];
         self.bytes -= item.heap_bytes();
         let result = change(item);
         self.bytes += item.heap_bytes();
@@ -225,7 +279,7 @@ impl<T: Part> Chunks<T> {
     }
 
     fn edit_chunk<R>(&mut self, chunk: usize, change: impl FnOnce(&mut VecDeque<T>) -> R) -> R {
-        let chunk = &mut self.chunks[chunk];
+        let chunk = make_mut(&mut self.chunks[chunk]);
         self.bytes -= deque_bytes(chunk);
         let result = change(chunk);
         self.bytes += deque_bytes(chunk);
@@ -252,14 +306,18 @@ impl<T: Part> Chunks<T> {
         let (chunk, index) = before.map_or((self.chunks.len(), 0), Position::parts);
         if index == 0 {
             // Chunks that are filled from an end stay full.
-            insert_frugally(&mut self.chunks, chunk, VecDeque::new());
+            self.insert_chunk(chunk, VecDeque::new());
             return (chunk, 0);
         }
         const HALF: usize = CHUNK_LEN / 2;
         let upper = self.edit_chunk(chunk, |chunk| chunk.split_off(HALF));
-        self.bytes += deque_bytes(&upper);
-        insert_frugally(&mut self.chunks, chunk + 1, upper);
+        self.insert_chunk(chunk + 1, upper);
         if index <= HALF { (chunk, index) } else { (chunk + 1, index - HALF) }
+    }
+
+    fn insert_chunk(&mut self, number: usize, chunk: VecDeque<T>) {
+        self.bytes += chunk_bytes(&chunk);
+        insert_frugally(&mut self.chunks, number, Arc::new(chunk));
     }
 
     /// Returns the item, and where the one that followed it now is.
@@ -282,13 +340,13 @@ impl<T: Part> Chunks<T> {
     fn remove_chunk(&mut self, chunk: usize) {
         let chunk = self.chunks.remove(chunk).expect("a position names a chunk");
         self.len -= chunk.len();
-        self.bytes -= deque_bytes(&chunk);
+        self.bytes -= chunk_bytes(&chunk) + item_bytes(&chunk);
     }
 
     /// Returns true once it is empty.
     pub fn free_some(&mut self, budget: &mut Budget) -> bool {
         while let Some(last) = self.edge(End::Back).filter(|_| !budget.is_spent()) {
-            if !T::HAS_ALLOCATIONS {
+            if !T::HAS_ALLOCATIONS || !self.chunks[last.parts().0].is_unique() {
                 self.remove_chunk(last.parts().0);
             } else if self.edit(last, |item| item.free_some(budget)) {
                 self.remove(last);
@@ -302,7 +360,7 @@ impl<T: Part> Chunks<T> {
     pub fn defragment(&mut self, budget: &mut Budget) -> bool {
         while !budget.is_spent() {
             let (chunk, index) = self.next_to_defragment.parts();
-            let Some(len) = self.chunks.get(chunk).map(VecDeque::len) else {
+            let Some(len) = self.chunks.get(chunk).map(|chunk| chunk.len()) else {
                 self.next_to_defragment = Position::default();
                 if self.chunks.len() <= CHUNK_LEN {
                     let len = self.chunks.len();

@@ -45,6 +45,11 @@ pub fn size(len: usize) -> usize {
     1 + len + 2 * classify(len).1
 }
 
+/// Where the bytes of a run's first item begin.
+pub fn first_offset(len: usize) -> usize {
+    1 + classify(len).1
+}
+
 /// A joint, with the tags of the items on its two sides.
 #[derive(Clone, Copy)]
 pub struct Cursor {

@@ -66,6 +66,10 @@ impl Part for Consumer {
         allocation_size(reference_counts + self.name.len()) + self.pending.heap_bytes()
     }
 
+    fn duplicate(&self) -> Self {
+        Self { name: self.name.clone(), pending: self.pending.duplicate(), ..*self }
+    }
+
     fn free_some(&mut self, budget: &mut Budget) -> bool {
         self.pending.free_some(budget)
     }
@@ -231,6 +235,11 @@ impl Part for Group {
     #[inline]
     fn heap_bytes(&self) -> usize {
         allocation_size(self.name.len()) + self.pending.heap_bytes() + self.consumers.heap_bytes()
+    }
+
+    fn duplicate(&self) -> Self {
+        let (pending, consumers) = (self.pending.duplicate(), self.consumers.duplicate());
+        Self { name: self.name.clone(), pending, consumers, ..*self }
     }
 
     fn free_some(&mut self, budget: &mut Budget) -> bool {

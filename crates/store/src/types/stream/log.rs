@@ -52,6 +52,10 @@ pub struct Log {
 }
 
 impl Log {
+    pub(super) fn duplicate(&self) -> Self {
+        Self { nodes: self.nodes.duplicate(), ..*self }
+    }
+
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         self.nodes.heap_bytes()

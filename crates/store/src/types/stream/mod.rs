@@ -109,6 +109,10 @@ impl Object for Stream {
     }
 
     fn duplicate(&self) -> Box<dyn Object> {
+        Box::new(Self { log: self.log.duplicate(), groups: self.groups.duplicate() })
+    }
+
+    fn freeze(&mut self) -> Box<dyn Object> {
         Box::new(self.clone())
     }
 

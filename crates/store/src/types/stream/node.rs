@@ -9,6 +9,7 @@
 
 use super::StreamId;
 use crate::allocation_size;
+use crate::shared::SharedBytes;
 use crate::types::packed;
 use crate::types::sequence::End;
 use crate::types::sequence::buffer::Buffer;
@@ -22,7 +23,7 @@ pub type Field<'a> = (&'a [u8], &'a [u8]);
 pub(super) struct Node {
     pub buffer: Buffer,
     /// Their count, then each.
-    names: Box<[u8]>,
+    names: SharedBytes,
     /// Deleting entries changes none of these three.
     pub base: StreamId,
     pub last: StreamId,
@@ -36,7 +37,7 @@ impl Node {
         let size = packed::number_size(count) + fields.clone().map(|(name, _)| packed::size(name)).sum::<usize>();
         let mut names = vec![0; size].into_boxed_slice();
         fields.fold(packed::write_number(&mut names, count), |out, (name, _)| packed::write(out, name));
-        Self { buffer: Buffer::default(), names, base, last: base, appended: 0 }
+        Self { buffer: Buffer::default(), names: names.into(), base, last: base, appended: 0 }
     }
 
     #[inline]
@@ -72,7 +73,7 @@ impl Node {
         let (ms, rest) = packed::read_number(item.bytes);
         let (seq, body) = packed::read_number(rest);
         let id = StreamId { ms: self.base.ms + ms, seq: if ms == 0 { self.base.seq + seq } else { seq } };
-        StreamEntry { id, names: (!item.marked).then_some(&self.names), body }
+        StreamEntry { id, names: (!item.marked).then_some(&*self.names), body }
     }
 
     #[inline(always)]
@@ -120,8 +121,12 @@ impl Part for Node {
         self.buffer.heap_bytes() + allocation_size(self.names.len())
     }
 
+    fn duplicate(&self) -> Self {
+        Self { buffer: Buffer::new(self.buffer.run()), names: Box::<[u8]>::from(&*self.names).into(), ..*self }
+    }
+
     fn defragment(&mut self, budget: &mut Budget) -> bool {
-        self.names = self.names.clone();
+        self.names = Box::<[u8]>::from(&*self.names).into();
         budget.spend(self.names.len() + self.buffer.defragment());
         true
     }

@@ -1,9 +1,16 @@
 //! Strings. A large one is shared with the replies that carry it, and copied only if it changes while they wait.
 
+mod frozen;
+
 use std::cell::OnceCell;
+use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
+use parking_lot::Mutex;
 
+pub use self::frozen::FrozenStr;
+use self::frozen::Past;
 use super::{Type, bitmap};
 use crate::{Kind, MAX_PACKED, Object, Payload, Record, Slot, Value, allocation_size};
 
@@ -87,11 +94,23 @@ impl Str {
             bytes: buffer.slice_ref(bytes),
             capacity: buffer.len(),
             ones: OnceCell::new(),
+            past: None,
         }))
     }
 
-    /// Pads the string with zeros to at least `min_len`, and lets `change` write to it.
-    pub fn edit<T>(slot: &mut Slot, min_len: usize, change: impl FnOnce(&mut [u8]) -> T) -> T {
+    /// Pads the string with zeros to the end of `span`. `change` gets all of it, and may write within `span`.
+    #[inline]
+    pub fn edit<T>(slot: &mut Slot, span: Range<usize>, change: impl FnOnce(&mut [u8]) -> T) -> T {
+        Self::edit_spans(slot, std::iter::once(span), change)
+    }
+
+    /// The same for several spans.
+    pub fn edit_spans<T>(
+        slot: &mut Slot,
+        spans: impl Iterator<Item = Range<usize>> + Clone,
+        change: impl FnOnce(&mut [u8]) -> T,
+    ) -> T {
+        let min_len = spans.clone().map(|span| span.end).max().unwrap_or(0);
         match Self::view(slot.value()) {
             StrRef::Packed(bytes) if min_len <= MAX_PACKED => {
                 let len = bytes.len();
@@ -104,14 +123,16 @@ impl Str {
             string => slot.set_object(Large::from(string.bytes().to_vec())),
         }
         let large = slot.object_mut::<Large>().expect("a string's object");
-        let mut bytes = Vec::from(BytesMut::from(std::mem::take(&mut large.bytes)));
-        if min_len > bytes.capacity() {
-            // An eighth of slack keeps appends amortised O(1) without doubling the memory.
-            bytes.reserve_exact(min_len.max(bytes.len() + bytes.len() / 8) - bytes.len());
+        let Some(shared) = large.past.take() else { return large.edit(min_len, change) };
+        let mut past = shared.lock();
+        if !past.is_needed() {
+            return large.edit(min_len, change);
         }
-        bytes.resize(min_len.max(bytes.len()), 0);
-        let result = change(&mut bytes);
-        *large = Large::from(bytes);
+        spans.for_each(|span| past.preserve(span));
+        past.bytes = Bytes::new();
+        let result = large.edit(min_len, change);
+        past.bytes = large.bytes.clone();
+        large.past = Some(shared.clone());
         result
     }
 
@@ -119,7 +140,7 @@ impl Str {
     #[inline]
     pub fn set_bit(slot: &mut Slot, offset: usize, bit: bool) -> bool {
         let ones = slot.value().object::<Large>().and_then(|large| large.ones.get().copied());
-        let was = Self::edit(slot, offset / 8 + 1, |bytes| bitmap::set(bytes, offset, bit));
+        let was = Self::edit(slot, offset / 8..offset / 8 + 1, |bytes| bitmap::set(bytes, offset, bit));
         if let Some(ones) = ones
             && let Some(large) = slot.object_mut::<Large>()
         {
@@ -149,11 +170,28 @@ pub struct Large {
     capacity: usize,
     /// How many bits are set, once that has been asked. Bitmaps are counted far more often than they are rewritten.
     ones: OnceCell<usize>,
+    /// Shared with its frozen version.
+    past: Option<Arc<Mutex<Past>>>,
+}
+
+impl Large {
+    #[inline]
+    fn edit<T>(&mut self, min_len: usize, change: impl FnOnce(&mut [u8]) -> T) -> T {
+        let mut bytes = Vec::from(BytesMut::from(std::mem::take(&mut self.bytes)));
+        if min_len > bytes.capacity() {
+            // An eighth of slack keeps appends amortised O(1) without doubling the memory.
+            bytes.reserve_exact(min_len.max(bytes.len() + bytes.len() / 8) - bytes.len());
+        }
+        bytes.resize(min_len.max(bytes.len()), 0);
+        let result = change(&mut bytes);
+        *self = Self::from(bytes);
+        result
+    }
 }
 
 impl From<Vec<u8>> for Large {
     fn from(bytes: Vec<u8>) -> Self {
-        Self { capacity: bytes.capacity(), bytes: bytes.into(), ones: OnceCell::new() }
+        Self { capacity: bytes.capacity(), bytes: bytes.into(), ones: OnceCell::new(), past: None }
     }
 }
 
@@ -175,8 +213,20 @@ impl Object for Large {
         Box::new(Self::from(self.bytes.to_vec()))
     }
 
+    fn freeze(&mut self) -> Box<dyn Object> {
+        let frozen = FrozenStr::new(self.bytes.clone(), self.heap_bytes());
+        self.past = Some(frozen.past.clone());
+        Box::new(frozen)
+    }
+
     fn is_lent(&self) -> bool {
-        !self.bytes.is_unique()
+        let past = self.past.as_ref().map(|past| past.lock());
+        let Some(mut past) = past.filter(|past| past.is_needed()) else { return !self.bytes.is_unique() };
+        // The frozen version's share does not count.
+        past.bytes = Bytes::new();
+        let is_lent = !self.bytes.is_unique();
+        past.bytes = self.bytes.clone();
+        is_lent
     }
 
     fn free_some(&mut self) -> bool {
