@@ -36,6 +36,8 @@ pub struct Context<'a> {
     /// Inside a transaction or a script, where nothing may wait.
     pub is_atomic: bool,
     pub is_scripted: bool,
+    /// Inside a transaction that watched keys.
+    pub is_conditional: bool,
     /// Set by a command that found nothing and wants to be run again.
     pub wait: Option<Box<Wait>>,
     /// Gives the loop's other connections a turn, for a command that runs so long that they must be told BUSY.
@@ -65,6 +67,7 @@ impl<'a> Context<'a> {
             command,
             is_atomic: false,
             is_scripted: false,
+            is_conditional: false,
             wait: None,
             bystanders: None,
             request: None,

@@ -222,7 +222,7 @@ impl Session {
     /// Whether its user may make this call. It records nothing.
     #[inline]
     pub fn may_run(&self, call: Call) -> bool {
-        !self.is_restricted || self.user.check(call.request()).is_ok()
+        !self.is_restricted || self.user.check(call.request(), self.db).is_ok()
     }
 
     #[inline]
@@ -231,7 +231,7 @@ impl Session {
             return Ok(());
         }
         drop(self.publish_activity());
-        permit(env, &self.user, &self.client, call, scene)
+        permit(env, &self.user, &self.client, self.db, call, scene)
     }
 
     pub fn scene(&self) -> Scene {

@@ -16,7 +16,7 @@ use crate::socket::Socket;
 use crate::tls::Handshakes;
 
 const HOUSEKEEPING: Duration = Duration::from_millis(100);
-/// How often the files of certificates and passwords are looked at.
+/// How often the files of certificates, passwords and the cgroup are looked at.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Acceptor<'p> {
@@ -80,6 +80,9 @@ impl<'p> Acceptor<'p> {
     }
 
     fn follow_files(&self) {
+        if self.process.environment.refresh() {
+            self.engine.rederive_settings();
+        }
         self.engine.reload_password();
         if let Some(certificates) = &self.process.certificates {
             certificates.refresh(&self.engine.settings());

@@ -61,6 +61,12 @@ impl Environment {
         }
     }
 
+    /// Looks at the cgroup again, and returns whether its limit has changed.
+    pub fn refresh(&self) -> bool {
+        let limit = cgroup::memory_limit(Path::new("/"));
+        limit.is_ok_and(|limit| std::mem::replace(&mut *self.cgroup_limit.lock(), limit) != limit)
+    }
+
     /// Derives afresh all that was not given, and logs what is new about it.
     pub fn fit(&self, settings: &mut Settings) {
         settings.forget_derived();

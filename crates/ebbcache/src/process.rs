@@ -18,7 +18,6 @@ use crate::tls::Certificates;
 use crate::{allocator, logging, snapshots, socket};
 
 pub struct Process {
-    #[allow(dead_code)]
     pub environment: Environment,
     pub sockets: Arc<Sockets>,
     /// If there is a port for TLS.
@@ -109,9 +108,13 @@ impl Host for Process {
         if let Some(certificates) = &self.certificates {
             certificates.reconfigure(settings).map_err(|error| format!("{error:#}"))?;
         }
-        self.sockets.limit.configure(settings);
         logging::set_level(settings.loglevel);
         Ok(())
+    }
+
+    fn derive(&self, settings: &mut Settings) {
+        self.environment.fit(settings);
+        self.sockets.limit.configure(settings);
     }
 
     fn request_shutdown(&self) {

@@ -120,6 +120,19 @@ impl Stream for Socket {
         self.await_room(sent < pieces.iter().map(|piece| piece.len()).sum())?;
         Ok(sent)
     }
+
+    #[allow(unsafe_code)]
+    fn kernel_bytes(&self) -> usize {
+        use libc::*;
+        let mut figures = [0_u32; SK_MEMINFO_BACKLOG as usize + 1];
+        let (start, mut len) = (figures.as_mut_ptr().cast(), size_of_val(&figures) as socklen_t);
+        // SAFETY: the kernel writes at most `len` bytes from `start`. If it fails, the figures stay zero.
+        unsafe { getsockopt(self.socket.as_raw_fd(), SOL_SOCKET, SO_MEMINFO, start, &mut len) };
+        let bytes = |index: c_int| figures[index as usize] as usize;
+        // TCP counts what it has to send as queued, and a Unix socket as allocated.
+        let sending = bytes(SK_MEMINFO_WMEM_QUEUED).max(bytes(SK_MEMINFO_WMEM_ALLOC));
+        sending + bytes(SK_MEMINFO_RMEM_ALLOC) + bytes(SK_MEMINFO_FWD_ALLOC) + bytes(SK_MEMINFO_BACKLOG)
+    }
 }
 
 /// Whether the client has not hung up. The socket must be open.
@@ -128,4 +141,39 @@ pub fn is_connected(descriptor: RawFd) -> bool {
     // SAFETY: the engine asks only about a blocked client, under leases that its loop must take before it closes it.
     let socket = unsafe { BorrowedFd::borrow_raw(descriptor) };
     rustix::event::poll(&mut [PollFd::new(&socket, PollFlags::RDHUP)], Some(&Timespec::default())) != Ok(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::net::{TcpListener, TcpStream};
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    #[test]
+    fn counts_what_the_kernel_holds_in_both_directions() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let tcp = (TcpStream::connect(listener.local_addr().unwrap()).unwrap(), listener.accept().unwrap().0);
+        let (unix, data) = (UnixStream::pair().unwrap(), vec![0; 50_000]);
+        let pairs: [(socket2::Socket, socket2::Socket); 2] =
+            [(tcp.0.into(), tcp.1.into()), (unix.0.into(), unix.1.into())];
+        for (mut client, own) in pairs {
+            own.set_nonblocking(true).unwrap();
+            let shared = Sockets { registries: [].into(), limit: BufferLimit::new(&Default::default()) };
+            let mut socket = Socket::new(own, shared.into());
+            assert_eq!(socket.kernel_bytes(), 0);
+            let sent: usize = std::iter::repeat_with(|| socket.send(&[IoSlice::new(&data)]).unwrap())
+                .take_while(|&len| len > 0)
+                .sum();
+            assert!((100_000..400_000).contains(&socket.kernel_bytes()), "{}", socket.kernel_bytes());
+            client.read_exact(&mut vec![0; sent]).unwrap();
+            testkit::wait_until("all is acknowledged", || socket.kernel_bytes() < 20_000);
+            // A Unix socket's unread bytes are charged to their sender.
+            if !client.local_addr().unwrap().is_unix() {
+                client.write_all(&data).unwrap();
+                testkit::wait_until("the request is counted", || socket.kernel_bytes() >= data.len());
+            }
+        }
+    }
 }

@@ -58,6 +58,11 @@ impl Engine {
         self.services().access.load_at_start(&self.settings())
     }
 
+    /// Call it when [`Host::derive`] would give something new.
+    pub fn rederive_settings(&self) {
+        self.services().rederive_settings();
+    }
+
     /// Follows a change of `requirepass-file`.
     pub fn reload_password(&self) {
         self.services().access.reload_password();

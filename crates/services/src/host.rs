@@ -55,6 +55,9 @@ pub trait Host: Send + Sync {
     /// Puts settings that are about to change into effect outside the engine, or says why they cannot be.
     fn reconfigure(&self, settings: &Settings) -> Result<(), String>;
 
+    /// Fills in the settings that follow the machine, such as a container's memory limit.
+    fn derive(&self, _: &mut Settings) {}
+
     /// Asks for the server to be shut down.
     fn request_shutdown(&self);
 }
@@ -115,6 +118,11 @@ pub trait Stream: Send {
 
     /// The memory that it holds for itself.
     fn heap_bytes(&self) -> usize {
+        0
+    }
+
+    /// What the kernel holds for it now, in both directions. This costs a system call.
+    fn kernel_bytes(&self) -> usize {
         0
     }
 }

@@ -177,8 +177,20 @@ impl Services {
     }
 
     pub fn replace_settings(&self, settings: Settings) {
+        self.install_settings(&mut self.settings.lock(), settings);
+    }
+
+    /// Has the host derive its part of the settings again.
+    pub fn rederive_settings(&self) {
+        let mut current = self.settings.lock();
+        let settings = Settings::clone(&current);
+        self.install_settings(&mut current, settings);
+    }
+
+    fn install_settings(&self, current: &mut Arc<Settings>, mut settings: Settings) {
+        self.host.derive(&mut settings);
         self.budget.configure(&settings);
-        *self.settings.lock() = Arc::new(settings);
+        *current = Arc::new(settings);
         self.settings_version.fetch_add(1, Release);
         self.ring_all();
     }

@@ -70,7 +70,7 @@ settings! {
         protected_mode: bool = "yes", Switch;
         /// The default user's password.
         requirepass: Option<String> = "", Text, [SECRET];
-        /// A file that holds the default user's password.
+        /// A file that holds the default user's passwords, one to a line.
         requirepass_file: Option<PathBuf> = "", Text, [PROTECTED];
         /// A file of `user` lines.
         aclfile: Option<PathBuf> = "", Text, [START_ONLY];
@@ -114,7 +114,7 @@ settings! {
         hz: u32 = "10", Clamped(1, 500);
         /// How much of a busy shard's time expiry may take: 25% at 1, and 2 points more with each step.
         active_expire_effort: u32 = "1", Integer(1, 10);
-        /// Shorten each relative TTL of a minute or more by a random part of this share.
+        /// Shorten the TTL of each plain SET, if it is relative and a minute or more, by a random part of this share.
         ttl_jitter_percent: u32 = "0", Integer(0, 99);
         /// The keyspace events to publish.
         notify_keyspace_events: EventClasses = "", Events;

@@ -168,7 +168,7 @@ fn dryrun(cx: &mut Context, mut args: Args) -> Result<()> {
         _ => failure(format!("Command '{}' not found", quoted(words.get(0).unwrap_or_default()))),
     })?;
     let call = Call::new(command, words, &cx.services().hasher);
-    match user.check(call.request()) {
+    match user.check(call.request(), cx.keys.caller.db) {
         Ok(()) => cx.reply.ok(),
         Err(denial) => cx.reply.bulk(denial.explain(&user.name, call.request())),
     }

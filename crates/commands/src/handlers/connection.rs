@@ -8,6 +8,7 @@ use super::prelude::*;
 use crate::session::Replies;
 use services::REDIS_VERSION;
 use services::error::quoted;
+use services::spec::Needs;
 use services::users::DEFAULT_USER;
 use services::words::Words;
 
@@ -17,7 +18,7 @@ declare! { Connection:
     /// Returns the given message.
     "echo" 2 [FAST LOADING] [] => Data(echo);
     /// Chooses the database.
-    "select" 2 [FAST LOADING] [] => Session(select);
+    "select" 2 [FAST LOADING] [] => Session(select), needs: Some(|_| Needs::Databases { first: 1, count: 1 });
     /// Authenticates.
     "auth" -2 [FAST LOADING NOSCRIPT NO_AUTH ALLOW_BUSY] [] => Session(auth), is_secret: Some(|_, index| index > 0);
     /// Chooses the protocol, and optionally authenticates and names the connection.

@@ -5,6 +5,7 @@ use store::{Db, Entry};
 use super::prelude::*;
 use super::scan::{ScanOptions, finish_scan, parse_cursor};
 use services::glob;
+use services::spec::Needs;
 
 declare! { Generic:
     /// Returns the number of keys.
@@ -18,9 +19,10 @@ declare! { Generic:
     /// Deletes all keys of the database.
     "flushdb" -1 [WRITE DANGEROUS ALL_SHARDS] [] => Data(flushdb);
     /// Deletes all keys of all databases.
-    "flushall" -1 [WRITE DANGEROUS ALL_SHARDS] [] => Data(flushall);
+    "flushall" -1 [WRITE DANGEROUS ALL_SHARDS] [] => Data(flushall), needs: Some(|_| Needs::AllDatabases);
     /// Exchanges the keys of two databases.
-    "swapdb" 3 [WRITE FAST DANGEROUS ALL_SHARDS] [] => Data(swapdb);
+    "swapdb" 3 [WRITE FAST DANGEROUS ALL_SHARDS] [] => Data(swapdb),
+        needs: Some(|_| Needs::Databases { first: 1, count: 2 });
 }
 
 const INT: std::ops::RangeInclusive<i64> = i32::MIN as i64..=i32::MAX as i64;

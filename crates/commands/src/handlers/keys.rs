@@ -6,6 +6,8 @@ use store::{Location, Record, Store};
 use super::databases::parse_db;
 use super::prelude::*;
 use keyspace::{Keyspace, Writer};
+use services::spec::Needs;
+use services::words::Words;
 
 declare! { Generic:
     /// Deletes keys.
@@ -23,9 +25,9 @@ declare! { Generic:
     /// Renames a key if the new name is free.
     "renamenx" 3 [WRITE FAST] [READ_DELETE.at(1), CREATE.at(2)] => Data(renamenx);
     /// Copies a key, optionally to another database.
-    "copy" -3 [WRITE DENYOOM RESERVES] [READ.at(1), OVERWRITE.at(2)] => Data(copy);
+    "copy" -3 [WRITE DENYOOM RESERVES] [READ.at(1), OVERWRITE.at(2)] => Data(copy), needs: Some(needs_of_copy);
     /// Moves a key to another database.
-    "move" 3 [WRITE FAST] [READ_UPDATE.at(1)] => Data(move_key);
+    "move" 3 [WRITE FAST] [READ_UPDATE.at(1)] => Data(move_key), needs: Some(|_| Needs::Databases { first: 2, count: 1 });
     /// Tells how a key is stored and used.
     "object" -2 [] [] => Data(container);
     /// Returns how a value is stored.
@@ -101,6 +103,11 @@ fn renamenx(cx: &mut Context, args: Args) -> Result<()> {
     let is_renamed = rename_key(cx, args, false)?;
     cx.reply.flag(is_renamed);
     Ok(())
+}
+
+/// Of its options, only DB has a number.
+fn needs_of_copy(words: Words) -> Needs {
+    Needs::Databases { first: 3, count: words.len() - 3 }
 }
 
 fn copy(cx: &mut Context, mut args: Args) -> Result<()> {

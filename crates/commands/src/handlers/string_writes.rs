@@ -37,9 +37,8 @@ declare! { String:
     "delifeq" 3 [WRITE FAST] [READ_DELETE.at(1)] => Data(delifeq);
 }
 
-/// These options tell something of the old value.
 fn needs_of_set(words: Words) -> Needs {
-    let reveals = |word| matches!(&*Word::new(word), b"GET" | b"IFEQ" | b"IFNE" | b"IFDEQ" | b"IFDNE");
+    let reveals = |word| *Word::new(word) == *b"GET";
     if words.iter().skip(3).any(reveals) { Needs::KeyUse(READ_UPDATE) } else { Needs::Nothing }
 }
 
@@ -101,13 +100,15 @@ enum Lifetime {
 /// The options of SET and MSETEX.
 struct Options<'a> {
     test: Option<(Test, &'a [u8])>,
+    /// NX or XX, where it follows a test of the value.
+    second_test: Option<Test>,
     lifetime: Lifetime,
     returns_old: bool,
 }
 
 impl<'a> Options<'a> {
     fn parse(cx: &mut Context, mut args: Args<'a>, is_for_one_key: bool) -> Result<Self> {
-        let mut options = Self { test: None, lifetime: Lifetime::Forever, returns_old: false };
+        let mut options = Self { test: None, second_test: None, lifetime: Lifetime::Forever, returns_old: false };
         let (mut ttl, mut keeps_ttl) = (None::<(Unit, &[u8])>, false);
         while let Some(word) = args.option() {
             if let Some(unit) = Unit::of_option(&word) {
@@ -116,8 +117,16 @@ impl<'a> Options<'a> {
                 }
             } else if let Some(test) = Test::of_option(&word).filter(|test| is_for_one_key || !test.has_operand()) {
                 let operand = if test.has_operand() { args.bytes()? } else { &[] };
-                if options.test.replace((test, operand)).is_some_and(|(earlier, _)| earlier != test) {
-                    return Err(Error::Syntax);
+                match (options.test, options.second_test) {
+                    (Some((first, _)), second)
+                        if first.has_operand() && !test.has_operand() && second.is_none_or(|it| it == test) =>
+                    {
+                        options.second_test = Some(test)
+                    }
+                    (first, None) if first.is_none_or(|(first, _)| first == test) => {
+                        options.test = Some((test, operand))
+                    }
+                    _ => return Err(Error::Syntax),
                 }
             } else {
                 match &*word {
@@ -128,13 +137,15 @@ impl<'a> Options<'a> {
             }
         }
         if let Some((unit, amount)) = ttl {
-            options.lifetime = Lifetime::Until(unit.positive_time(cx, amount)?);
+            let time = unit.positive_time(cx, amount)?;
+            options.lifetime = Lifetime::Until(if options.test.is_none() { unit.jittered(cx, time) } else { time });
         }
         Ok(options)
     }
 
     fn allow(&self, keys: &mut Keyspace, key: Key) -> Result<bool> {
-        self.test.map_or(Ok(true), |(test, operand)| test.passes(keys, key, operand))
+        let Some((test, operand)) = self.test else { return Ok(true) };
+        Ok(self.second_test.map_or(Ok(true), |it| it.passes(keys, key, b""))? && test.passes(keys, key, operand)?)
     }
 }
 
@@ -183,7 +194,7 @@ fn set(cx: &mut Context, mut args: Args) -> Result<()> {
 
 fn setex(cx: &mut Context, mut args: Args, unit: Unit) -> Result<()> {
     let (key, time) = (args.key()?, unit.positive_time(cx, args.bytes()?)?);
-    let string = cx.string(args.bytes()?);
+    let (time, string) = (unit.jittered(cx, time), cx.string(args.bytes()?));
     store(&mut cx.keys, key, string, Lifetime::Until(time));
     cx.reply.ok();
     Ok(())

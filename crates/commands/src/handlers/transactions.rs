@@ -46,6 +46,7 @@ fn exec(cx: &mut Context, session: &mut Session, _: Args) -> Result<()> {
         cx.keys.in_db(*db).peek_any(Key { name, hash: *hash });
         watch.is_broken()
     });
+    cx.is_conditional = !session.watches.is_empty();
     session.end_transaction();
     if transaction.is_spoiled {
         return Err(Error::text("EXECABORT Transaction discarded because of previous errors."));

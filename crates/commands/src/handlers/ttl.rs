@@ -38,22 +38,28 @@ impl Unit {
         if matches!(self, Self::Seconds | Self::UnixSeconds) { 1000 } else { 1 }
     }
 
-    /// The time that `amount` of this unit means now, after any jitter. It may be in the past.
+    /// The time that `amount` of this unit means now. It may be in the past.
     #[inline]
-    pub fn time(self, cx: &mut Context, amount: i64) -> Result<UnixMillis> {
-        let millis = amount.checked_mul(self.millis()).ok_or(Error::InvalidExpireTime)?;
-        if !self.is_relative() {
-            return Ok(UnixMillis(millis));
+    pub fn time(self, cx: &Context, amount: i64) -> Result<UnixMillis> {
+        let start = if self.is_relative() { cx.now().0 } else { 0 };
+        let millis = amount.checked_mul(self.millis()).and_then(|millis| millis.checked_add(start));
+        millis.map(UnixMillis).ok_or(Error::InvalidExpireTime)
+    }
+
+    /// `time` after `ttl-jitter-percent`, for a string that is written whatever the key holds. Any other TTL, and any
+    /// that a script or a watching transaction gives, may be a lock's or a rate limit's.
+    #[inline]
+    pub fn jittered(self, cx: &mut Context, time: UnixMillis) -> UnixMillis {
+        let (percent, millis) = (i64::from(cx.settings().ttl_jitter_percent), time.0 - cx.now().0);
+        if percent == 0 || !self.is_relative() || millis < MIN_JITTERED_MILLIS || cx.is_scripted || cx.is_conditional {
+            return time;
         }
-        let time = millis.checked_add(cx.now().0).ok_or(Error::InvalidExpireTime)?;
-        let percent = i64::from(cx.settings().ttl_jitter_percent);
-        let is_jittered = percent > 0 && millis >= MIN_JITTERED_MILLIS;
-        Ok(UnixMillis(time - if is_jittered { cx.keys.rng().random_range(0..=millis / 100 * percent) } else { 0 }))
+        UnixMillis(time.0 - cx.keys.rng().random_range(0..=millis / 100 * percent))
     }
 
     /// As [`Self::time`], for the commands that refuse an amount below 1.
     #[inline]
-    pub fn positive_time(self, cx: &mut Context, amount: &[u8]) -> Result<UnixMillis> {
+    pub fn positive_time(self, cx: &Context, amount: &[u8]) -> Result<UnixMillis> {
         match parse_integer(amount).ok_or(Error::NotInteger)? {
             ..=0 => Err(Error::InvalidExpireTime),
             amount => self.time(cx, amount),

@@ -210,6 +210,10 @@ impl Stream for TlsStream {
         Ok(taken)
     }
 
+    fn kernel_bytes(&self) -> usize {
+        self.socket.kernel_bytes()
+    }
+
     fn heap_bytes(&self) -> usize {
         size_of::<Self>() + SESSION_BYTES + self.incoming.capacity() + self.early.capacity() + self.outgoing.capacity()
     }

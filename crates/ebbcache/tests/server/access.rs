@@ -165,3 +165,66 @@ fn passwords_stay_out_of_monitor_and_slowlog() {
     }
     assert!(seen.contains("redacted") && !(seen + &server.log()).contains("hunter2"));
 }
+
+#[test]
+fn a_password_is_rotated_without_a_failed_login() {
+    let (_directory, path) = file("old\n");
+    let server = crate::start(&format!("--requirepass-file {path}"));
+    fs::write(&path, "\u{feff}new\r\n \r\nold\r\n").unwrap();
+    wait_until("the new password works", || {
+        assert!(accepts(&server, "old"));
+        accepts(&server, "new")
+    });
+    assert!(server.client().call(["AUTH", " "]).is_error());
+    fs::write(&path, "# Rotated\nnew\n").unwrap();
+    wait_until("the comment is refused", || server.log().contains("cannot have comments"));
+    fs::write(&path, "new\n").unwrap();
+    wait_until("the old password is gone", || !accepts(&server, "old"));
+    assert!(accepts(&server, "new"));
+}
+
+#[test]
+fn valkeys_rules_keep_a_user_to_its_databases() {
+    let (_directory, path) =
+        file("user default on nopass ~* &* alldbs +@all\nuser app on nopass ~* &* db=2,1 +@all -json.get\n");
+    let server = crate::start(&format!("--shards 2 --aclfile {path}"));
+    let (mut app, mut admin) = (server.client(), server.client());
+    app.check("AUTH app any", "+OK");
+    let mut check = |allowed: bool, lines: &[&str]| {
+        for line in lines {
+            let reply = app.run(line).to_string();
+            assert_eq!(!reply.contains("No permissions to access database"), allowed, "{line}: {reply}");
+        }
+    };
+    check(false, &["GET a", "KEYS *", "FLUSHDB", "EVAL return 0", "SELECT 3", "MOVE a 1", "WATCH a"]);
+    check(true, &["PING", "PUBLISH a b", "SWAPDB 1 2", "SELECT 1", "SET a 1", "COPY a b DB 2", "MOVE a 2", "FLUSHDB"]);
+    check(false, &["SELECT 0", "MOVE a 0", "COPY a b REPLACE DB 2 DB 0", "SWAPDB 1 0", "FLUSHALL"]);
+    check(false, &[r#"EVAL "redis.call('SELECT', 0)" 0"#]);
+    app.send(["BLPOP", "jobs", "0"]);
+    wait_until("it waits", || admin.info("blocked_clients") == 1.0);
+    admin.check("ACL SETUSER app db=2", "+OK");
+    admin.pipeline([["SELECT", "1"].as_slice(), &["RPUSH", "jobs", "first"]]);
+    assert!(app.read().text().starts_with("NOPERM"));
+    admin.check("ACL SAVE", "+OK");
+    let saved = fs::read_to_string(&path).unwrap();
+    assert!(saved.contains(" db=2 +@all -json.get") && !saved.contains("alldbs"), "{saved}");
+}
+
+#[test]
+#[ignore = "it needs redis-server and valkey-server"]
+fn rules_on_every_command_of_redis_and_valkey_load() {
+    for binary in ["redis-server", "valkey-server"] {
+        let (_directory, path) = file("");
+        let peer = Server::start(binary, ["--aclfile", &path]);
+        let mut client = peer.client();
+        let names = client.run("COMMAND LIST").items().iter().map(Value::text).collect::<Vec<_>>();
+        let categories = client.run("ACL CAT").items().iter().map(|it| format!("@{}", it.text())).collect::<Vec<_>>();
+        for (index, name) in names.iter().chain(&categories).enumerate() {
+            let line = format!("ACL SETUSER user{index} on +@all -{name} (+{name})");
+            client.check(&line, "+OK");
+        }
+        client.check("ACL SAVE", "+OK");
+        let server = crate::start(&format!("--aclfile {path}"));
+        assert_eq!(server.client().run("ACL USERS").items().len(), 1 + names.len() + categories.len());
+    }
+}

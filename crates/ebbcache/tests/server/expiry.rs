@@ -56,6 +56,29 @@ fn jitter_shortens_only_relative_ttls_of_a_minute_or_more() {
 }
 
 #[test]
+fn jitter_leaves_locks_and_rate_limits_their_time() {
+    let server = start("--ttl-jitter-percent 99");
+    let mut client = server.client();
+    client.check("SET key 1", "+OK");
+    for (before, write, is_jittered) in [
+        ("PING", "SETEX key 1000 1", true),
+        ("PING", "MSETEX 1 key 1 EX 1000", true),
+        ("DEL key", "SET key 1 NX EX 1000", false),
+        ("PING", "SET key 1 EX 1000 XX", false),
+        ("PING", "SET key 1 IFEQ 1 EX 1000", false),
+        ("PING", "MSETEX 1 key 1 XX EX 1000", false),
+        ("PING", "EXPIRE key 1000", false),
+        ("PING", "GETEX key EX 1000", false),
+        ("PING", "EVAL redis.call('SETEX',KEYS[1],1000,1) 1 key", false),
+        ("WATCH key", "SET key 1 EX 1000", false),
+    ] {
+        let replies = client.pipeline([before, "MULTI", write, "PTTL key", "EXEC"].repeat(3).into_iter().map(words));
+        let is_short = replies.chunks(5).any(|replies| integer(&replies[4].items()[1]) != 1_000_000);
+        assert_eq!(is_short, is_jittered, "{write}");
+    }
+}
+
+#[test]
 fn expired_keys_go_before_live_ones() {
     let server = start("--shards 2 --maxmemory 32mb --maxmemory-policy allkeys-lru");
     let mut client = server.client();

@@ -180,7 +180,7 @@ fn a_panic_on_one_shard_ends_the_process_with_a_report() {
     client.check("DEBUG PANIC", "closed");
     assert_eq!(server.wait_exit().signal(), Some(libc::SIGABRT));
     assert_eq!(bystander.read(), Value::Closed);
-    for part in [env!("CARGO_PKG_VERSION"), "has crashed on shard-", "debug.rs:", "commands::debug::panic"] {
+    for part in [env!("CARGO_PKG_VERSION"), "has crashed on shard-", "debug.rs:", "debug::panic"] {
         assert!(server.log().contains(part), "no {part}");
     }
 }

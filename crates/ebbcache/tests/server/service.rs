@@ -211,3 +211,38 @@ fn the_hint_for_rename_command_works_as_it_is_pasted() {
         assert!(["FLUSHALL", "KEYS *"].iter().all(|line| client.run(line).text().starts_with("NOPERM")));
     }
 }
+
+#[test]
+#[ignore = "it needs user namespaces, in which it mounts a cgroup of its own making"]
+fn follows_the_cgroups_limit_while_the_user_has_set_none() {
+    let mut server = Server::spawn(|port, dir| {
+        fs::create_dir(dir.join("cgroup")).unwrap();
+        fs::write(dir.join("cgroup/memory.max"), (256 << 20).to_string()).unwrap();
+        fs::write(dir.join("redis.conf"), format!("port {port}\nmaxmemory-policy allkeys-lru\n")).unwrap();
+        let mut command = Command::new("unshare");
+        command.args(["-rm", "sh", "-c", r#"mount --bind cgroup /sys/fs/cgroup && exec "$0" redis.conf"#, BINARY]);
+        command
+    });
+    server.wait_ready();
+    let limit_to = |mebibytes: usize| {
+        fs::write(server.dir().join("next"), (mebibytes << 20).to_string()).unwrap();
+        fs::rename(server.dir().join("next"), server.dir().join("cgroup/memory.high")).unwrap();
+    };
+    let limits = |client: &mut Client| (client.info("maxmemory") as usize >> 20, client.info("maxclients") as usize);
+    let (mut client, file) = (server.client(), fs::read(server.dir().join("redis.conf")).unwrap());
+    assert_eq!(limits(&mut client), (188, 4096));
+    crate::fill(&mut client, "key", 600, 100_000);
+    limit_to(64);
+    wait_until("it shrinks", || limits(&mut client) == (35, 1024) && client.info("used_memory") < 37e6);
+    limit_to(128);
+    wait_until("it grows", || limits(&mut client) == (86, 2048));
+    client.check("CONFIG REWRITE", "+OK");
+    assert_eq!(fs::read(server.dir().join("redis.conf")).unwrap(), file);
+
+    client.check("CONFIG SET maxmemory 50mb maxclients 100", "+OK");
+    limit_to(32);
+    wait_until("it warns", || server.log().contains("more than the cgroup's limit of 32.0 MiB"));
+    assert_eq!(limits(&mut client), (50, 100));
+    client.check("CONFIG SET maxmemory 0", "+OK");
+    assert_eq!(limits(&mut client), (16, 100));
+}

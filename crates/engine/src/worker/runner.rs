@@ -293,13 +293,9 @@ impl<'e> Runner<'e> {
             client.hold_messages();
         }
         let start = engine.services().host.uptime();
-        if let Err(error) = engine
-            .services()
-            .access
-            .successor(&client.user())
-            .ok_or(Error::NoAuth)
-            .and_then(|user| commands::permit(&cx.keys.env, &user, client, call, services::users::Scene::Toplevel))
-        {
+        if let Err(error) = engine.services().access.successor(&client.user()).ok_or(Error::NoAuth).and_then(|user| {
+            commands::permit(&cx.keys.env, &user, client, cx.keys.caller.db, call, services::users::Scene::Toplevel)
+        }) {
             cx.refuse(call.command, &error);
         } else if let Err(error) = cx.handle(None, call) {
             cx.fail(call.command, &error);

@@ -98,6 +98,12 @@ pub enum Needs {
     Channels(Topic, usize),
     /// This option reads keys that the call does not name.
     AllKeys(&'static str),
+    /// So many words from the one at `first` name databases.
+    Databases {
+        first: usize,
+        count: usize,
+    },
+    AllDatabases,
 }
 
 #[derive(Clone, Copy)]

@@ -1,15 +1,18 @@
 //! Names that Redis or Valkey has and ebbcache may not. Rules may mention them, so that an ACL file carries over.
 
-const COMMANDS: &str = "bgrewriteaof commandlog failover hotkeys migrate module pfdebug pfselftest psync replconf \
-    restore-asking sentinel sync trimslots xackdel xcfgset xdelex \
+const COMMANDS: &str = "arcount ardel ardelrange arget argetrange argrep arinfo arinsert arlastitems arlen armget armset \
+    arnext arop arring arscan arseek arset bgrewriteaof clusterscan commandlog failover hotkeys increx migrate module \
+    psync replconf restore-asking sentinel sync trimslots vadd vcard vdim vemb vgetattr vinfo vismember vlinks \
+    vrandmember vrange vrem vsetattr vsim xackdel xcfgset xdelex xidmprecord xnack \
     cluster debug function latency memory script|debug script|show client|capa client|import-source";
 
 const CATEGORIES: &str = "array bloom cms cuckoo json search tdigest timeseries topk vectorset";
 
-/// `name` is in lower case. A command stands for its subcommands too.
+/// `name` is in lower case. A command stands for its subcommands too. A module's commands have a dot, as
+/// `json.get` does.
 pub fn is_command(name: &str) -> bool {
     let parent = name.split_once('|').map_or(name, |(parent, _)| parent);
-    COMMANDS.split(' ').any(|known| known == name || known == parent)
+    parent.contains('.') || COMMANDS.split(' ').any(|known| known == name || known == parent)
 }
 
 pub fn is_category(name: &str) -> bool {

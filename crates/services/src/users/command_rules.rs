@@ -88,8 +88,7 @@ impl CommandRules {
                 self.first_arguments.retain(|earlier| *earlier != exception);
                 self.first_arguments.push(exception);
             }
-            // A subcommand of Redis's can be denied only where it is one here, or where all of them are missing.
-            _ if absent::is_command(name) && !is_plain_command(specs, name) => {}
+            _ if absent::is_command(name) => {}
             _ => return Err(UNKNOWN),
         }
         Ok(())
@@ -105,10 +104,4 @@ impl CommandRules {
         let rules = std::iter::once(("@all", self.begins_with_all)).chain(rules);
         rules.map(|(name, allow)| [if allow { "+" } else { "-" }, name].concat().into())
     }
-}
-
-/// Whether the first word of `name` is a command without subcommands.
-fn is_plain_command(specs: Specs, name: &str) -> bool {
-    let parent = name.split('|').next().unwrap_or(name);
-    specs.iter().any(|command| command.name == parent && !command.has_subcommands)
 }

@@ -11,7 +11,8 @@ use crate::spec::Specs;
 
 /// What `requirepass` or `requirepass-file` asks of the default user.
 pub struct Requirement {
-    pub(super) password: Option<Password>,
+    /// None leaves the default user as it is.
+    pub(super) passwords: Vec<Password>,
     file: Option<PathBuf>,
     /// Why the file was no good at the last look.
     complaint: Option<LoadError>,
@@ -20,19 +21,19 @@ pub struct Requirement {
 impl Requirement {
     pub(super) fn without_file(settings: &Settings) -> Self {
         let password = settings.requirepass.as_ref().map(|text| Password::hash(text.as_bytes()));
-        Self { password, file: None, complaint: None }
+        Self { passwords: Vec::from_iter(password), file: None, complaint: None }
     }
 
     fn read(settings: &Settings) -> Result<Self, LoadError> {
         let Some(path) = &settings.requirepass_file else { return Ok(Self::without_file(settings)) };
         let path = settings.dir.join(path);
-        Ok(Self { password: Some(read_password(&path)?), file: Some(path), complaint: None })
+        Ok(Self { passwords: read_passwords(&path)?, file: Some(path), complaint: None })
     }
 
     /// A saved `nopass` must not switch a password off, nor a saved hash outlive a secret that has been rotated.
     fn apply_to(&self, default: &mut User) {
-        if self.password.is_some() && (default.passwords.is_empty() || self.file.is_some()) {
-            default.require(self.password);
+        if !self.passwords.is_empty() && (default.passwords.is_empty() || self.file.is_some()) {
+            default.require(&self.passwords);
         }
     }
 
@@ -56,12 +57,20 @@ fn read_text(path: &Path) -> Result<Vec<u8>, LoadError> {
     }
 }
 
-/// An empty file is an error, since it must not open the server to everyone.
-fn read_password(path: &Path) -> Result<Password, LoadError> {
+/// One to a line. Neither an empty file, nor a blank line or a comment, may let a stranger in.
+fn read_passwords(path: &Path) -> Result<Vec<Password>, LoadError> {
+    const MOST: usize = 16;
     let text = read_text(path)?;
-    match settings::lines(&text).filter(|line| !line.is_empty()).collect::<Vec<_>>()[..] {
-        [password] => Ok(Password::hash(password)),
-        _ => Err(failure(path.display(), "must hold one line, the password")),
+    let lines: crate::Map<_, ()> =
+        settings::lines(&text).filter(|it| !it.trim_ascii().is_empty()).map(|it| (it, ())).collect();
+    if !(1..=MOST).contains(&lines.len()) {
+        Err(failure(path.display(), format!("must hold 1 to {MOST} lines, each a password")))
+    } else if lines.len() > 1
+        && lines.keys().any(|line| line.split(u8::is_ascii_whitespace).find(|it| !it.is_empty()) == Some(b"#"))
+    {
+        Err(failure(path.display(), "cannot have comments, since each line is a password"))
+    } else {
+        Ok(lines.into_keys().map(Password::hash).collect())
     }
 }
 
@@ -132,7 +141,7 @@ impl Access {
     /// The `user` lines for CONFIG REWRITE. The default user has one only if the other settings would not make it.
     pub fn config_lines(&self, settings: &Settings) -> Vec<UserLine> {
         let mut implied = User::initial(self.specs);
-        implied.require(self.requirement.lock().password);
+        implied.require(&self.requirement.lock().passwords);
         let (users, implied) = (self.users(), implied.words());
         let words =
             users.values().map(|user| user.words()).filter(|words| settings.aclfile.is_none() && *words != implied);
@@ -150,12 +159,12 @@ impl Access {
 
     pub fn require(&self, requirement: Requirement) {
         let mut current = self.requirement.lock();
-        self.set_default_password(requirement.password);
+        self.set_default_passwords(&requirement.passwords);
         *current = requirement;
     }
 
-    fn set_default_password(&self, password: Option<Password>) {
-        self.edit(|users| users.get_mut(DEFAULT_USER).map(|user| Arc::make_mut(user).require(password)));
+    fn set_default_passwords(&self, passwords: &[Password]) {
+        self.edit(|users| users.get_mut(DEFAULT_USER).map(|user| Arc::make_mut(user).require(passwords)));
     }
 
     /// Reads the users and the password that the settings give. Call it before any client is accepted.
@@ -167,10 +176,11 @@ impl Access {
     /// Follows a change of `requirepass-file`. Clients that have authenticated stay.
     pub fn reload_password(&self) {
         let mut requirement = self.requirement.lock();
-        let Some(read) = requirement.file.as_deref().map(read_password) else { return };
+        let Some(read) = requirement.file.as_deref().map(read_passwords) else { return };
         match &read {
-            Ok(password) if requirement.password.replace(*password) != Some(*password) => {
-                self.set_default_password(requirement.password);
+            Ok(passwords) if requirement.passwords != *passwords => {
+                requirement.passwords.clone_from(passwords);
+                self.set_default_passwords(passwords);
                 log::info!("Reloaded requirepass-file");
             }
             Err(error) if requirement.complaint.as_ref() != Some(error) => {

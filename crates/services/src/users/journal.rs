@@ -17,11 +17,12 @@ pub enum Reason {
     Command,
     Key,
     Channel,
+    Database,
 }
 
 impl Reason {
     pub fn name(self) -> &'static str {
-        ["auth", "command", "key", "channel"][self as usize]
+        ["auth", "command", "key", "channel", "database"][self as usize]
     }
 }
 
@@ -50,7 +51,7 @@ pub struct Journal {
     entries: VecDeque<Entry>,
     next_id: u64,
     /// By [`Reason`].
-    pub totals: [u64; 4],
+    pub totals: [u64; 5],
 }
 
 impl Journal {

@@ -6,6 +6,7 @@
 
 mod absent;
 mod command_rules;
+mod databases;
 mod files;
 mod journal;
 mod selector;
@@ -44,7 +45,7 @@ impl Access {
     /// Only the default user. [`Self::load_at_start`] reads the rest, and any file.
     pub fn new(specs: Specs, settings: &Settings) -> Self {
         let (requirement, mut user) = (Requirement::without_file(settings), User::initial(specs));
-        user.require(requirement.password);
+        user.require(&requirement.passwords);
         Self {
             specs,
             needs_password: AtomicBool::new(!user.is_open()),

@@ -1,9 +1,11 @@
 //! One set of commands, keys and channels. A call is allowed if a single selector of its user allows all of it.
 
 use settings::{AclPubsubDefault, Settings};
+use store::Db;
 
 use super::Reason;
 use super::command_rules::CommandRules;
+use super::databases::Databases;
 use crate::error::{Error, quoted};
 use crate::spec::Request;
 use crate::spec::Topic;
@@ -14,6 +16,7 @@ use crate::{Map, glob};
 /// Why a call is refused. Of several selectors' reasons the greatest is given: that one came closest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Denial {
+    Database,
     Command,
     /// With the position of the word.
     Key(usize),
@@ -24,6 +27,7 @@ pub enum Denial {
 impl Denial {
     pub fn subject<'a>(self, call: Request<'a>) -> Option<(Reason, &'a [u8])> {
         match self {
+            Self::Database => Some((Reason::Database, call.command.name.as_bytes())),
             Self::Command => Some((Reason::Command, call.command.name.as_bytes())),
             Self::Key(position) => Some((Reason::Key, call.words.get(position)?)),
             Self::Channel(position) => Some((Reason::Channel, call.words.get(position)?)),
@@ -33,6 +37,12 @@ impl Denial {
 
     /// Names the key or channel too.
     pub fn explain(self, user: &str, call: Request) -> String {
+        if self == Self::Database {
+            return format!(
+                "User {user} has no permissions to access a database of the '{}' command",
+                call.command.name
+            );
+        }
         let (reason, object) = self.subject(call).unwrap_or((Reason::Key, b"*"));
         let verb = if self == Self::Command { "run" } else { "access" };
         format!("User {user} has no permissions to {verb} the '{}' {}", quoted(object), reason.name())
@@ -41,6 +51,7 @@ impl Denial {
     pub fn error(self, user: &str, call: Request) -> Error {
         Error::text(match self {
             Self::Command => format!("NOPERM {}", self.explain(user, call)),
+            Self::Database => "NOPERM No permissions to access database".into(),
             Self::Key(_) => "NOPERM No permissions to access a key".into(),
             Self::Channel(_) => "NOPERM No permissions to access a channel".into(),
             Self::Option(option) => {
@@ -72,6 +83,7 @@ impl Rights {
 #[derive(Clone)]
 pub struct Selector {
     commands: CommandRules,
+    databases: Databases,
     /// `None` allows all.
     keys: Option<Map<Box<[u8]>, Rights>>,
     channels: Option<Map<Box<[u8]>, ()>>,
@@ -80,11 +92,16 @@ pub struct Selector {
 impl Selector {
     pub fn new(specs: Specs, settings: &Settings) -> Self {
         let channels = (settings.acl_pubsub_default == AclPubsubDefault::ResetChannels).then(Map::default);
-        Self { commands: CommandRules::all(specs, false), keys: Some(Map::default()), channels }
+        Self {
+            commands: CommandRules::all(specs, false),
+            databases: Databases::default(),
+            keys: Some(Map::default()),
+            channels,
+        }
     }
 
     pub fn everything(specs: Specs) -> Self {
-        Self { commands: CommandRules::all(specs, true), keys: None, channels: None }
+        Self { commands: CommandRules::all(specs, true), databases: Databases::default(), keys: None, channels: None }
     }
 
     pub fn specs(&self) -> Specs {
@@ -92,12 +109,15 @@ impl Selector {
     }
 
     pub fn allows_everything(&self) -> bool {
-        self.keys.is_none() && self.channels.is_none() && self.commands.allows_all()
+        self.keys.is_none() && self.channels.is_none() && self.commands.allows_all() && self.databases.allows_all()
     }
 
     /// The number of rules that it holds.
     pub fn len(&self) -> usize {
-        1 + self.commands.len() + self.keys.as_ref().map_or(0, Map::len) + self.channels.as_ref().map_or(0, Map::len)
+        1 + self.commands.len()
+            + self.databases.len()
+            + self.keys.as_ref().map_or(0, Map::len)
+            + self.channels.as_ref().map_or(0, Map::len)
     }
 
     pub fn apply(&mut self, rule: &[u8]) -> Result<(), &'static str> {
@@ -129,17 +149,18 @@ impl Selector {
                 )?;
                 channels.insert(checked(pattern)?, ());
             }
-            _ => return Err("Syntax error"),
+            _ => self.databases = Databases::parse(rule).unwrap_or(Err("Syntax error"))?,
         }
         Ok(())
     }
 
-    pub fn check(&self, call: Request) -> Result<(), Denial> {
+    pub fn check(&self, call: Request, db: Db) -> Result<(), Denial> {
         let (command, words) = (call.command, call.words);
         if !self.commands.allows(call) && !command.is(Flags::NO_AUTH) {
             return Err(Denial::Command);
         }
         let needs = command.needs.map_or(Needs::Nothing, |needs| needs(words));
+        self.databases.check(call, needs, db)?;
         for spec in command.keys.iter().filter(|_| self.keys.is_some()) {
             let rights = Rights::for_use(if let Needs::KeyUse(usage) = needs { usage } else { spec.usage });
             let is_denied = |&position: &usize| words.get(position).is_some_and(|key| !self.may_use_key(key, rights));
@@ -205,7 +226,14 @@ impl Selector {
     /// The rules that would make it again.
     pub fn words(&self) -> Vec<Vec<u8>> {
         let [(_, commands), (_, keys), (_, channels)] = self.describe();
-        [keys, self.channels.iter().map(|_| "resetchannels".into()).collect(), channels, commands].concat()
+        [
+            keys,
+            self.channels.iter().map(|_| "resetchannels".into()).collect(),
+            channels,
+            Vec::from_iter(self.databases.rule()),
+            commands,
+        ]
+        .concat()
     }
 }
 

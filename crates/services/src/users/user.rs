@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use settings::Settings;
 use sha2::{Digest, Sha256};
+use store::Db;
 use subtle::{Choice, ConstantTimeEq};
 
 use super::selector::is_word;
@@ -96,9 +97,9 @@ impl User {
         Arc::ptr_eq(&self.name, &other.name)
     }
 
-    /// Makes this its only password, or else lets any do.
-    pub fn require(&mut self, password: Option<Password>) {
-        (self.takes_any_password, self.passwords) = (password.is_none(), Vec::from_iter(password));
+    /// Makes these its only passwords. Without one, any will do.
+    pub fn require(&mut self, passwords: &[Password]) {
+        (self.takes_any_password, self.passwords) = (passwords.is_empty(), passwords.into());
     }
 
     pub fn takes_any_password(&self) -> bool {
@@ -118,13 +119,13 @@ impl User {
         self.all_selectors().any(Selector::allows_everything)
     }
 
-    pub fn check(&self, call: Request) -> Result<(), Denial> {
-        let mut denial = Denial::Command;
+    pub fn check(&self, call: Request, db: Db) -> Result<(), Denial> {
+        let mut denial = None;
         for selector in self.all_selectors() {
-            let Err(reason) = selector.check(call) else { return Ok(()) };
-            denial = denial.max(reason);
+            let Err(reason) = selector.check(call, db) else { return Ok(()) };
+            denial = denial.max(Some(reason));
         }
-        Err(denial)
+        Err(denial.expect("there is a root selector"))
     }
 
     pub fn may_use_channel(&self, topic: Topic, name: &[u8]) -> bool {
@@ -161,7 +162,7 @@ impl User {
             (b"OFF", _) => self.is_enabled = false,
             (b"SANITIZE-PAYLOAD", _) => self.skips_sanitizing = false,
             (b"SKIP-SANITIZE-PAYLOAD", _) => self.skips_sanitizing = true,
-            (b"NOPASS", _) => self.require(None),
+            (b"NOPASS", _) => self.require(&[]),
             (b"RESETPASS", _) => (self.takes_any_password, self.passwords) = (false, Vec::new()),
             (b"CLEARSELECTORS", _) => self.selectors.clear(),
             (b"RESET", _) => *self = Self::blank(self.name.clone(), Selector::new(self.root.specs(), settings)),

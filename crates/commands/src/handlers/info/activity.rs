@@ -33,7 +33,8 @@ pub fn stats(cx: &Context, report: &Report, fields: &mut Fields) {
     fields.add("tracking_total_keys", cx.services().tracking.keys());
     fields.add("tracking_total_items", report.sum(|shard| shard.tracked_reads));
     fields.add("tracking_total_prefixes", cx.services().tracking.broadcast.prefixes());
-    for (reason, total) in ["auth", "cmd", "key", "channel"].into_iter().zip(cx.services().access.journal.lock().totals)
+    for (reason, total) in
+        ["auth", "cmd", "key", "channel", "db"].into_iter().zip(cx.services().access.journal.lock().totals)
     {
         fields.add(format_args!("acl_access_denied_{reason}"), total);
     }

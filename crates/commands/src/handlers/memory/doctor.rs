@@ -61,8 +61,8 @@ fn mass_expiry(cx: &Context) -> Option<String> {
     let (due, step) = bursts.max()?;
     (due >= (keys / 5).max(1000) && due > 8 * (due_by[1] - due_by[0])).then(|| {
         let advice = match cx.settings().ttl_jitter_percent {
-            0 => "Set ttl-jitter-percent to 10 or so, which spreads out TTLs of a minute or more",
-            _ => "Raise ttl-jitter-percent, and vary the TTLs that it leaves alone: absolute ones and short ones",
+            0 => "Set ttl-jitter-percent to 10 or so, which spreads out the TTLs of a minute or more that plain SETs give",
+            _ => "Raise ttl-jitter-percent, and vary the TTLs that it leaves alone: all but the long, relative ones of plain SETs",
         };
         format!(
             "Mass expiry: about {due} of {keys} keys expire between {} and {} seconds from now, and will all miss \

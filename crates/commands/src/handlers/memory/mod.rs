@@ -47,8 +47,10 @@ fn usage(cx: &mut Context, mut args: Args) -> Result<()> {
         }
     }
     args.finish()?;
-    match cx.keys.inspect(key) {
-        Some((store, at)) => cx.reply.count(store.footprint(at)),
+    // It is neither a hit nor a miss.
+    let (env, db, shard) = (cx.keys.env, cx.keys.caller.db, cx.keys.shard(key.hash));
+    match shard.find_to_read(&env, db, key) {
+        Some(found) => cx.reply.count(shard.store.footprint(found.at)),
         None => cx.reply.null(),
     }
     Ok(())
