@@ -1,12 +1,11 @@
 //! The main thread while the server runs: it accepts connections, and follows signals and files.
 
-use std::io::ErrorKind;
-use std::os::fd::AsRawFd;
+use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
 use engine::Engine;
-use mio::unix::SourceFd;
-use mio::{Events, Interest, Poll, Token};
+use mio::{Events, Poll};
+use settings::Settings;
 
 use crate::allocator;
 use crate::listeners::Listener;
@@ -16,6 +15,8 @@ use crate::socket::Socket;
 use crate::tls::Handshakes;
 
 const HOUSEKEEPING: Duration = Duration::from_millis(100);
+/// From one listener, so that a storm of connections holds up neither the others, nor a signal or CONFIG SET.
+const ACCEPTS_AT_A_TIME: usize = 64;
 /// How often the files of certificates, passwords and the cgroup are looked at.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -24,40 +25,16 @@ pub struct Acceptor<'p> {
     process: &'p Process,
     poll: Poll,
     signals: Signals,
-    listeners: Vec<Listener>,
-    handshakes: Handshakes,
+    /// Once there is a port for TLS.
+    handshakes: Option<Handshakes>,
     last_reload: Instant,
     /// The last attempt failed, as it does when descriptors run out.
     is_failing: bool,
 }
 
 impl<'p> Acceptor<'p> {
-    pub fn new(
-        engine: &'static Engine,
-        process: &'p Process,
-        poll: Poll,
-        signals: Signals,
-        listeners: Vec<Listener>,
-    ) -> anyhow::Result<Self> {
-        for listener in &listeners {
-            poll.registry().register(&mut SourceFd(&listener.socket.as_raw_fd()), Token(0), Interest::READABLE)?;
-        }
-        let handshakes = Handshakes::start(engine, &process.main_waker)?;
-        Ok(Self {
-            engine,
-            process,
-            poll,
-            signals,
-            listeners,
-            handshakes,
-            last_reload: Instant::now(),
-            is_failing: false,
-        })
-    }
-
-    /// For people.
-    pub fn addresses(&self) -> String {
-        self.listeners.iter().map(|listener| listener.name.as_str()).collect::<Vec<_>>().join(", ")
+    pub fn new(engine: &'static Engine, process: &'p Process, poll: Poll, signals: Signals) -> Self {
+        Self { engine, process, poll, signals, handshakes: None, last_reload: Instant::now(), is_failing: false }
     }
 
     /// Returns when the server should stop. No connection reaches the engine after that.
@@ -68,7 +45,9 @@ impl<'p> Acceptor<'p> {
                 self.last_reload = Instant::now();
                 self.follow_files();
             }
-            self.accept_all();
+            if self.accept_some() {
+                continue;
+            }
             match self.poll.poll(&mut events, Some(HOUSEKEEPING)) {
                 Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error.into()),
                 _ if events.is_empty() => allocator::collapse_store_pages(),
@@ -84,34 +63,42 @@ impl<'p> Acceptor<'p> {
             self.engine.rederive_settings();
         }
         self.engine.reload_password();
-        if let Some(certificates) = &self.process.certificates {
-            certificates.refresh(&self.engine.settings());
-        }
+        self.process.certificates.refresh(&self.engine.settings());
     }
 
-    fn accept_all(&mut self) {
-        let settings = self.engine.settings();
-        for listener in &self.listeners {
-            let certificates = self.process.certificates.as_ref().filter(|_| listener.is_tls);
-            while !(listener.is_tls && self.handshakes.is_full()) {
-                match listener.accept(&settings) {
-                    Ok((socket, peer)) => {
-                        self.is_failing = false;
-                        let socket = Socket::new(socket, self.process.sockets.clone());
-                        match certificates {
-                            Some(certificates) => self.handshakes.begin(certificates.config(), socket, peer),
-                            None => self.engine.accept(Box::new(socket), peer),
-                        }
-                    }
-                    Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-                    Err(error) => {
-                        if error.kind() != ErrorKind::WouldBlock && !std::mem::replace(&mut self.is_failing, true) {
-                            log::warn!("Cannot accept connections on {}: {error}", listener.name);
-                        }
-                        break;
-                    }
+    /// Returns whether more connections may be waiting.
+    fn accept_some(&mut self) -> bool {
+        let (settings, process, mut has_more) = (self.engine.settings(), self.process, false);
+        for listener in &process.listeners.lock().open {
+            has_more |= (0..ACCEPTS_AT_A_TIME).all(|_| match self.accept(listener, &settings) {
+                Ok(()) => {
+                    self.is_failing = false;
+                    true
                 }
-            }
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => true,
+                Err(error) => {
+                    if error.kind() != ErrorKind::WouldBlock && !std::mem::replace(&mut self.is_failing, true) {
+                        log::warn!("Cannot accept connections on {}: {error}", listener.name);
+                    }
+                    false
+                }
+            });
         }
+        has_more
+    }
+
+    fn accept(&mut self, listener: &Listener, settings: &Settings) -> io::Result<()> {
+        let sockets = &self.process.sockets;
+        let accept = || listener.accept(settings).map(|(socket, peer)| (Socket::new(socket, sockets.clone()), peer));
+        if !listener.is_tls {
+            return accept().map(|(socket, peer)| self.engine.accept(Box::new(socket), peer));
+        }
+        let handshakes = match &mut self.handshakes {
+            Some(handshakes) => handshakes,
+            none => none.insert(Handshakes::start(self.engine, &self.process.main_waker)?),
+        };
+        let config =
+            self.process.certificates.config().filter(|_| !handshakes.is_full()).ok_or(ErrorKind::WouldBlock)?;
+        accept().map(|(socket, peer)| handshakes.begin(config, socket, peer))
     }
 }

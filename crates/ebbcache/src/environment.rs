@@ -54,7 +54,7 @@ impl Environment {
         Self {
             cgroup_limit: Mutex::new(limit),
             shards,
-            descriptors: open_files.saturating_sub(reserved + tls::descriptors(settings, shards)).max(1),
+            descriptors: open_files.saturating_sub(reserved + tls::descriptors(shards)).max(1),
             began_without_maxmemory: settings.maxmemory == 0,
             began_with_snapshot: snapshots::path(settings).exists(),
             last_report: Mutex::default(),

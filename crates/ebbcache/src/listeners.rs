@@ -10,6 +10,8 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use engine::Peer;
+use mio::unix::SourceFd;
+use mio::{Interest, Registry, Token};
 use settings::Settings;
 use socket2::{SockAddr, Socket, TcpKeepalive, Type};
 
@@ -22,19 +24,70 @@ pub struct Listener {
     path: Option<PathBuf>,
 }
 
-/// Opens all that the settings ask for.
-pub fn open(settings: &Settings) -> anyhow::Result<Vec<Listener>> {
-    let mut listeners = open_tcp(settings, settings.port)?;
-    for mut listener in open_tcp(settings, settings.tls_port)? {
-        listener.is_tls = true;
-        listener.name += " (TLS)";
-        listeners.push(listener);
+/// Those that clients connect to. The main thread's poll hears of each.
+pub struct Listeners {
+    registry: Registry,
+    pub open: Vec<Listener>,
+    /// What they were opened under.
+    settings: Settings,
+}
+
+impl Listeners {
+    pub fn open(settings: &Settings, registry: Registry) -> anyhow::Result<Self> {
+        let mut listeners = Self { registry, open: Vec::new(), settings: settings.clone() };
+        listeners.reopen(settings, &[false, true])?;
+        if let Some(path) = settings.unixsocket.as_ref().map(|path| settings.dir.join(path)) {
+            listeners
+                .add(open_unix(settings, &path).with_context(|| format!("cannot listen on {}", path.display()))?)?;
+        }
+        ensure!(!listeners.open.is_empty(), "there is nothing to listen on: see port, tls-port, bind and unixsocket");
+        Ok(listeners)
     }
-    if let Some(path) = settings.unixsocket.as_ref().map(|path| settings.dir.join(path)) {
-        listeners.push(open_unix(settings, &path).with_context(|| format!("cannot listen on {}", path.display()))?);
+
+    /// Follows CONFIG SET, or else goes on listening where it did.
+    pub fn reconfigure(&mut self, new: &Settings) -> anyhow::Result<()> {
+        let old = self.settings.clone();
+        let has_moved = |&is_tls: &bool| old.bind != new.bind || port(&old, is_tls) != port(new, is_tls);
+        let moved: Vec<_> = [false, true].into_iter().filter(has_moved).collect();
+        if let Err(error) = self.reopen(new, &moved) {
+            self.reopen(&old, &moved).unwrap_or_else(|lost| log::error!("The old address is lost too: {lost:#}"));
+            return Err(error);
+        }
+        if !moved.is_empty() {
+            self.settings = new.clone();
+            log::info!("Now accepting connections on {}", self.addresses());
+        }
+        Ok(())
     }
-    ensure!(!listeners.is_empty(), "there is nothing to listen on: see port, tls-port, bind and unixsocket");
-    Ok(listeners)
+
+    /// For people.
+    pub fn addresses(&self) -> String {
+        self.open.iter().map(|listener| listener.name.as_str()).collect::<Vec<_>>().join(", ")
+    }
+
+    /// Of the TCP listeners, `kinds` says whether those with TLS are meant, those without, or both. The old ones close
+    /// first, since a new address may overlap them.
+    fn reopen(&mut self, settings: &Settings, kinds: &[bool]) -> anyhow::Result<()> {
+        self.open.retain(|listener| listener.path.is_some() || !kinds.contains(&listener.is_tls));
+        for &is_tls in kinds {
+            for mut listener in open_tcp(settings, port(settings, is_tls))? {
+                listener.is_tls = is_tls;
+                listener.name += if is_tls { " (TLS)" } else { "" };
+                self.add(listener)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, listener: Listener) -> io::Result<()> {
+        self.registry.register(&mut SourceFd(&listener.socket.as_raw_fd()), Token(0), Interest::READABLE)?;
+        self.open.push(listener);
+        Ok(())
+    }
+}
+
+fn port(settings: &Settings, is_tls: bool) -> u16 {
+    if is_tls { settings.tls_port } else { settings.port }
 }
 
 /// Listens on a port of each address of `bind`. Port 0 means not at all.

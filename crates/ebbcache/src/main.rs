@@ -5,6 +5,7 @@ mod allocator;
 mod cgroup;
 mod environment;
 mod listeners;
+mod locale;
 mod logging;
 mod metrics;
 mod pinning;

@@ -7,21 +7,24 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-use engine::{Host, Peer, ProcessMemory, ProcessUsage, ShardId};
+use engine::{Collation, Host, Peer, ProcessMemory, ProcessUsage, ShardId};
 use mio::{Poll, Waker};
+use parking_lot::Mutex;
 use settings::{IoBackend, Named, Settings};
 
 use crate::environment::{self, Environment};
+use crate::listeners::Listeners;
 use crate::socket::{Sockets, WAKER};
 use crate::socket_memory::BufferLimit;
 use crate::tls::Certificates;
-use crate::{allocator, logging, snapshots, socket};
+use crate::{allocator, locale, logging, snapshots, socket};
 
 pub struct Process {
     pub environment: Environment,
     pub sockets: Arc<Sockets>,
-    /// If there is a port for TLS.
-    pub certificates: Option<Certificates>,
+    pub certificates: Certificates,
+    pub listeners: Mutex<Listeners>,
+    collation: Mutex<Option<Arc<dyn Collation>>>,
     pub backend: IoBackend,
     started: Instant,
     loop_wakers: Vec<Waker>,
@@ -40,7 +43,9 @@ impl Process {
         Ok(Self {
             environment,
             sockets: Arc::new(Sockets { registries, limit: BufferLimit::new(settings) }),
-            certificates: (settings.tls_port != 0).then(|| Certificates::load(settings)).transpose()?,
+            certificates: Certificates::load(settings)?,
+            listeners: Listeners::open(settings, main.registry().try_clone()?)?.into(),
+            collation: locale::collation(settings)?.into(),
             backend: snapshots::choose_backend(settings.io_backend)?,
             started,
             loop_wakers: loops.iter().map(waker).collect::<io::Result<_>>()?,
@@ -95,6 +100,8 @@ impl Host for Process {
         vec![
             ("os", os),
             ("io_backend", backend.into()),
+            ("process_supervised", if std::env::var_os("NOTIFY_SOCKET").is_some() { "systemd" } else { "no" }.into()),
+            ("multiplexing_api", "epoll".into()),
             ("process_id", std::process::id().to_string()),
             ("executable", std::env::current_exe().unwrap_or_default().display().to_string()),
         ]
@@ -105,11 +112,16 @@ impl Host for Process {
     }
 
     fn reconfigure(&self, settings: &Settings) -> Result<(), String> {
-        if let Some(certificates) = &self.certificates {
-            certificates.reconfigure(settings).map_err(|error| format!("{error:#}"))?;
-        }
+        let describe = |error: anyhow::Error| format!("{error:#}");
+        let collation = locale::collation(settings).map_err(describe)?;
+        self.certificates.reconfigure(settings, || self.listeners.lock().reconfigure(settings)).map_err(describe)?;
+        *self.collation.lock() = collation;
         logging::set_level(settings.loglevel);
         Ok(())
+    }
+
+    fn collation(&self) -> Option<Arc<dyn Collation>> {
+        self.collation.lock().clone()
     }
 
     fn derive(&self, settings: &mut Settings) {

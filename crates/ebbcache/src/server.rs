@@ -14,7 +14,7 @@ use crate::process::Process;
 use crate::signals::Signals;
 use crate::snapshots::{self, Load};
 use crate::socket::Epoll;
-use crate::{allocator, listeners, logging, metrics, pinning, systemd};
+use crate::{allocator, logging, metrics, pinning, systemd};
 
 pub fn run(mut settings: Settings) -> anyhow::Result<()> {
     allocator::tune();
@@ -31,13 +31,23 @@ pub fn run(mut settings: Settings) -> anyhow::Result<()> {
 
     let polls = (0..settings.shards).map(|_| Poll::new()).collect::<Result<Vec<_>, _>>()?;
     let process = Arc::new(Process::new(&settings, environment, &poll, &polls)?);
-    let listeners = listeners::open(&settings)?;
+    let outcome = serve(&settings, &process, (poll, signals), polls);
+    // The engine keeps the process for ever, and a Unix socket's file must go.
+    process.listeners.lock().open.clear();
+    outcome
+}
+
+fn serve(
+    settings: &Settings,
+    process: &Arc<Process>,
+    (poll, signals): (Poll, Signals),
+    polls: Vec<Poll>,
+) -> anyhow::Result<()> {
     // Never dropped: the kernel frees a large cache much faster than its destructors would.
     let engine: &Engine = Box::leak(Box::new(Engine::new(settings.clone(), process.clone(), rand::random())));
     engine.load_users()?;
     let load = Load::open(engine)?;
-    metrics::start(engine, &settings)?;
-    let acceptor = Acceptor::new(engine, &process, poll, signals, listeners)?;
+    metrics::start(engine, settings)?;
     let pidfile = settings.pidfile.as_ref().map(|path| settings.dir.join(path));
     if let Some(path) = &pidfile
         && let Err(error) = std::fs::write(path, format!("{}\n", std::process::id()))
@@ -47,11 +57,12 @@ pub fn run(mut settings: Settings) -> anyhow::Result<()> {
 
     let outcome = thread::scope(|scope| {
         let mut loading = None;
-        let outcome = start_loops(scope, engine, &settings, polls).and_then(|()| {
+        let outcome = start_loops(scope, engine, settings, polls).and_then(|()| {
             thread::Builder::new()
                 .name("save".into())
                 .spawn_scoped(scope, || snapshots::serve_saves(engine, process.backend))?;
-            let (addresses, shards, backend) = (acceptor.addresses(), settings.shards, process.backend.name());
+            let (addresses, shards, backend) =
+                (process.listeners.lock().addresses(), settings.shards, process.backend.name());
             log::info!("Ready to accept connections on {addresses} (shards: {shards}, io-backend: {backend})");
             if let Some(load) = load {
                 systemd::loading();
@@ -62,8 +73,9 @@ pub fn run(mut settings: Settings) -> anyhow::Result<()> {
             } else {
                 systemd::ready();
             }
-            acceptor.run()
+            Acceptor::new(engine, process, poll, signals).run()
         });
+        process.listeners.lock().open.clear();
         systemd::stopping();
         if outcome.is_err() {
             engine.set_saves_at_shutdown(false);

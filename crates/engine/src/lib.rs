@@ -16,6 +16,8 @@ pub use keyspace::snapshots::{LoadProgress, Persistence, Save};
 pub use loader::{BLOCKS_PER_SHARD, LoadError, Loader, Part, announce_load};
 pub use services::stats::Stat;
 use services::sync;
-pub use services::{Flow, Host, Peer, Poller, ProcessMemory, ProcessUsage, Readiness, ShardId, Stream, Token};
+pub use services::{
+    Collation, Flow, Host, Peer, Poller, ProcessMemory, ProcessUsage, Readiness, ShardId, Stream, Token,
+};
 pub use services::{Moment, Position, REDIS_VERSION, VERSION};
 pub use worker::Worker;

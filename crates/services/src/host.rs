@@ -1,6 +1,7 @@
 //! What the engine needs from the world outside.
 
 use std::io::{self, IoSlice};
+use std::sync::Arc;
 use std::time::Duration;
 
 use settings::Settings;
@@ -58,8 +59,18 @@ pub trait Host: Send + Sync {
     /// Fills in the settings that follow the machine, such as a container's memory limit.
     fn derive(&self, _: &mut Settings) {}
 
+    /// The order of `locale-collate`, unless it is that of bytes.
+    fn collation(&self) -> Option<Arc<dyn Collation>> {
+        None
+    }
+
     /// Asks for the server to be shut down.
     fn request_shutdown(&self);
+}
+
+pub trait Collation: Send + Sync {
+    /// Bytes that compare as the texts do. They are up to about ten times as long.
+    fn sort_key(&self, text: &[u8]) -> Vec<u8>;
 }
 
 /// In bytes.

@@ -19,7 +19,7 @@ pub mod tracking;
 pub mod users;
 pub mod words;
 
-pub use host::{Flow, Host, Peer, Poller, ProcessMemory, ProcessUsage, Readiness, ShardId, Stream, Token};
+pub use host::{Collation, Flow, Host, Peer, Poller, ProcessMemory, ProcessUsage, Readiness, ShardId, Stream, Token};
 pub use moment::{Moment, Position};
 pub use services::{Conditions, Env, REDIS_VERSION, Services, VERSION};
 

@@ -67,7 +67,7 @@ const TEXTS: &str = "aof-rewrite-cpulist aof_rewrite_cpulist appenddirname=appen
     bind-source-addr bio-cpulist bio_cpulist cluster-announce-client-ipv4 cluster-announce-client-ipv6 \
     cluster-announce-hostname cluster-announce-human-nodename cluster-announce-ip cluster-config-file=nodes.conf \
     cluster-config-save-behavior=sync cluster-preferred-endpoint-type=ip cluster-slot-stats-enabled=no \
-    enable-module-command=no hash-seed ignore-warnings locale-collate log-timestamp-format=legacy masterauth \
+    enable-module-command=no hash-seed ignore-warnings log-timestamp-format=legacy masterauth \
     masteruser oom-score-adj=no oom-score-adj-values primaryauth primaryuser proc-title-template \
     propagation-error-behavior=ignore rdb-version-check=strict rdma-bind repl-diskless-load=disabled \
     replica-announce-ip sanitize-dump-payload=no server-cpulist server_cpulist slave-announce-ip supervised=no \

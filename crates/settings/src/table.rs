@@ -13,7 +13,7 @@ fn is_address(word: &str) -> bool {
 }
 
 fn is_tls_version(word: &str) -> bool {
-    ["TLSv1.2", "TLSv1.3"].iter().any(|version| version.eq_ignore_ascii_case(word))
+    ["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"].iter().any(|version| version.eq_ignore_ascii_case(word))
 }
 
 fn is_shutdown_option(word: &str) -> bool {
@@ -33,9 +33,9 @@ settings! {
     }
     "Network" {
         /// The TCP port. 0 turns plain TCP off.
-        port: u16 = "6379", Integer(0, 65535), [START_ONLY];
+        port: u16 = "6379", Integer(0, 65535);
         /// The addresses to listen on. `*` and `::*` mean all; one that starts with `-` is skipped if unavailable.
-        bind: Vec<String> = "127.0.0.1 -::1", Words("addresses", is_address), [START_ONLY];
+        bind: Vec<String> = "127.0.0.1 -::1", Words("addresses", is_address);
         /// A Unix socket to listen on.
         unixsocket: Option<PathBuf> = "", Text, [START_ONLY];
         /// The Unix socket's permissions. 0 leaves them to the umask.
@@ -85,7 +85,7 @@ settings! {
     }
     "TLS" {
         /// The port for TLS. 0 turns it off.
-        tls_port: u16 = "0", Integer(0, 65535), [START_ONLY];
+        tls_port: u16 = "0", Integer(0, 65535);
         /// The server's certificate chain, in PEM.
         tls_cert_file: Option<PathBuf> = "", Text;
         /// The server's private key, in PEM.
@@ -98,7 +98,7 @@ settings! {
         tls_ca_cert_dir: Option<PathBuf> = "", Text;
         /// Whether a client must present a certificate.
         tls_auth_clients: TlsAuthClients = "yes", Choice;
-        /// The TLS versions to accept. Empty means both.
+        /// The TLS versions to accept. Empty means both. Older ones may be named, and are never spoken.
         tls_protocols: Vec<String> = "", Words("TLSv1.2 or TLSv1.3", is_tls_version);
         /// The TLS 1.3 cipher suites to accept, joined by `:`. Empty means all.
         tls_ciphersuites: Option<String> = "", Text;
@@ -178,7 +178,7 @@ settings! {
         save: Vec<SavePoint> = "", Schedule, [DERIVED];
     }
     "Monitoring" {
-        /// The port of `/metrics`, `/livez` and `/readyz`, on the addresses of `bind`. 0 turns it off.
+        /// The port of `/metrics`, `/livez` and `/readyz`, on the addresses that `bind` has at start. 0 turns it off.
         metrics_port: u16 = "0", Integer(0, 65535), [START_ONLY];
         /// Microseconds from which a command enters SLOWLOG. -1 turns the log off.
         slowlog_log_slower_than: i64 = "10000", Integer(-1, UNBOUNDED), "commandlog-execution-slower-than";
@@ -200,6 +200,8 @@ settings! {
         log_format: LogFormat = "text", Choice, [START_ONLY];
         /// A file that holds the process id while the server runs.
         pidfile: Option<PathBuf> = "", Text, [START_ONLY];
+        /// The locale in whose order SORT with ALPHA replies. Empty means that of `LC_ALL`, `LC_COLLATE` or `LANG`.
+        locale_collate: Option<String> = "", Text;
         /// The most seconds that shutdown waits for replies to be sent.
         shutdown_timeout: u64 = "10", Integer(0, INT_MAX);
         /// Whether SIGTERM saves a snapshot. By `default` it does if there is a schedule. `now` and `force` change nothing.

@@ -69,6 +69,10 @@ impl Server {
     pub fn spawn(build: impl FnOnce(u16, &Path) -> Command) -> Self {
         let (port, dir) = (Port::reserve(), TempDir::with_prefix("ebbcache-").expect("a temporary directory"));
         let mut command = build(port.number(), dir.path());
+        // SORT with ALPHA follows the locale, which must not be the developer's.
+        if command.get_envs().all(|(name, _)| name != "LC_ALL") {
+            command.env("LC_ALL", "C");
+        }
         let log = File::create(dir.path().join(LOG)).expect("a log file");
         command.current_dir(&dir).stdin(Stdio::null()).stdout(log.try_clone().expect("a log file")).stderr(log);
         let child = command.spawn().unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));

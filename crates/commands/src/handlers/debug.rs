@@ -151,12 +151,18 @@ fn populate(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<(
 /// Unlike any other command, this sees a key that has expired but is still there.
 fn object(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<()> {
     permit(cx, session)?;
-    let key = args.key()?;
+    let (key, now) = (args.key()?, cx.now());
     let shard = cx.keys.shard(key.hash);
     let (id, store) = (shard.id.0, &shard.store);
     let at = store.find(session.db, key.hash, key.name).ok_or(Error::NoSuchKey)?;
     let (encoding, bytes) = (encoding(&store.entry(at)), store.footprint(at));
-    cx.reply.status(format!("Value at:shard{id} refcount:1 encoding:{encoding} bytes:{bytes}"));
+    // A payload has a type, a version and a checksum besides.
+    let (serialized, idle) = (rdb::dump_len(&store.entry(at)) - 11, store.idle_seconds(at));
+    let clock = (now.0 / 1000 - idle as i64) % (1 << 24);
+    cx.reply.status(format!(
+        "Value at:shard{id} refcount:1 encoding:{encoding} serializedlength:{serialized} lru:{clock} \
+         lru_seconds_idle:{idle} bytes:{bytes}"
+    ));
     Ok(())
 }
 

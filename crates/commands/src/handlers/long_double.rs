@@ -9,7 +9,7 @@ use rustc_apfloat::ieee::X87DoubleExtended as X87;
 
 const DECIMALS: u32 = 17;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub struct LongDouble(X87);
 
 impl LongDouble {
@@ -26,6 +26,16 @@ impl LongDouble {
     /// `None` if the sum is not finite.
     pub fn add(self, other: Self) -> Option<Self> {
         Some((self.0 + other.0).value).filter(|sum| sum.is_finite()).map(Self)
+    }
+
+    /// `None` if the difference is not finite.
+    pub fn subtract(self, other: Self) -> Option<Self> {
+        self.add(Self(-other.0))
+    }
+
+    /// The least and the greatest finite ones.
+    pub fn extremes() -> [Self; 2] {
+        [Self(-X87::largest()), Self(X87::largest())]
     }
 
     pub fn is_finite(self) -> bool {

@@ -3,6 +3,7 @@
 mod acl;
 mod algebra;
 mod bitmaps;
+mod bounded_increments;
 mod client;
 mod collection;
 mod command;
@@ -62,6 +63,7 @@ pub const FAMILIES: &[&[Command]] = &[
     hashes::ttls::COMMANDS,
     hyperloglog::COMMANDS,
     increments::COMMANDS,
+    bounded_increments::COMMANDS,
     info::COMMANDS,
     keys::COMMANDS,
     lcs::COMMANDS,
@@ -80,6 +82,7 @@ pub const FAMILIES: &[&[Command]] = &[
     sorted_sets::range::COMMANDS,
     standalone::COMMANDS,
     streams::COMMANDS,
+    streams::deletion::COMMANDS,
     streams::groups::COMMANDS,
     streams::info::COMMANDS,
     streams::pending::COMMANDS,

@@ -199,10 +199,9 @@ impl<'a> Query<'a> {
             return Ok((0..texts.len()).collect());
         }
         if self.is_alpha {
-            let Some(by) = self.by else { return Ok(self.rank(texts.iter().zip(0..).collect(), |a, b| a.0.cmp(b.0))) };
+            let Some(by) = self.by else { return self.rank_texts(keys, || texts.iter().map(Some)) };
             texts.iter().for_each(|text| _ = by.read(keys, text));
-            let weights = texts.iter().map(|text| by.read_again(keys, text));
-            return Ok(self.rank(weights.zip(0..).collect(), |a, b| a.0.cmp(&b.0)));
+            return self.rank_texts(keys, || texts.iter().map(|text| by.read_again(keys, text)));
         }
         let mut rows = Vec::with_capacity(texts.len());
         for (index, text) in texts.iter().enumerate() {
@@ -211,6 +210,22 @@ impl<'a> Query<'a> {
         }
         let by_text = |a, b| texts.get(a).cmp(texts.get(b));
         Ok(self.rank(rows, |a, b| if a.0 == b.0 { by_text(a.1, b.1) } else { a.0.total_cmp(&b.0) }))
+    }
+
+    /// As in Redis, a reply follows the locale, and what is stored the order of bytes.
+    fn rank_texts<'t, I: Iterator<Item = Option<&'t [u8]>>>(
+        &self,
+        keys: &Keyspace,
+        texts: impl Fn() -> I,
+    ) -> Result<Vec<usize>> {
+        const KEY_BYTES_PER_BYTE: usize = 10;
+        const PER_KEY: usize = 48;
+        let Some(collation) = keys.env.services.host.collation().filter(|_| self.store.is_none()) else {
+            return Ok(self.rank(texts().zip(0..).collect(), |a, b| a.0.cmp(&b.0)));
+        };
+        keys.reserve(texts().map(|text| PER_KEY + KEY_BYTES_PER_BYTE * text.map_or(0, <[u8]>::len)).sum())?;
+        let sort_keys = texts().map(|text| text.map(|text| collation.sort_key(text)));
+        Ok(self.rank(sort_keys.zip(0..).collect(), |a, b| a.0.cmp(&b.0)))
     }
 
     /// Sorts only as much as LIMIT needs. Rows that compare equal keep their order.

@@ -24,7 +24,8 @@ pub struct Config {
     pub verifier: Arc<dyn ClientCertVerifier>,
 }
 
-pub struct Certificates(Mutex<State>);
+/// Empty while there is no port for TLS.
+pub struct Certificates(Mutex<Option<State>>);
 
 struct State {
     config: Config,
@@ -43,31 +44,34 @@ struct Files {
 
 impl Certificates {
     pub fn load(settings: &Settings) -> Result<Self> {
-        State::load(settings).map(Mutex::new).map(Self)
+        let certificates = Self(Mutex::new(None));
+        certificates.reconfigure(settings, || Ok(())).map(|()| certificates)
     }
 
-    pub fn config(&self) -> Config {
-        self.0.lock().config.clone()
+    pub fn config(&self) -> Option<Config> {
+        self.0.lock().as_ref().map(|state| state.config.clone())
     }
 
-    /// Follows CONFIG SET. Damaged files refuse only a change that concerns TLS.
-    pub fn reconfigure(&self, settings: &Settings) -> Result<()> {
-        let mut state = self.0.lock();
-        if state.options == options_of(settings) {
-            state.refresh(settings);
-        } else {
-            *state = State::load(settings)?;
+    /// Follows CONFIG SET, if the `rest` of the change succeeds. Damaged files refuse only a change that concerns TLS.
+    pub fn reconfigure(&self, settings: &Settings, rest: impl FnOnce() -> Result<()>) -> Result<()> {
+        if self.refresh(settings) {
+            return rest();
         }
+        let state = (settings.tls_port != 0).then(|| State::load(settings)).transpose()?;
+        rest()?;
+        *self.0.lock() = state;
         Ok(())
     }
 
-    /// Follows the files. Their contents are compared, since a mounted secret changes by a swap of links.
-    pub fn refresh(&self, settings: &Settings) {
+    /// Follows the files. Their contents are compared, since a mounted secret changes by a swap of links. Returns false
+    /// if these are not the settings in force.
+    pub fn refresh(&self, settings: &Settings) -> bool {
         let mut state = self.0.lock();
-        // Otherwise a CONFIG SET has overtaken these settings.
-        if state.options == options_of(settings) {
-            state.refresh(settings);
-        }
+        state
+            .as_mut()
+            .filter(|state| state.options == options_of(settings))
+            .map(|state| state.refresh(settings))
+            .is_some()
     }
 }
 
@@ -135,6 +139,7 @@ fn configure(settings: &Settings, files: &Files) -> Result<Config> {
     };
     let versions = [("TLSv1.3", &TLS13), ("TLSv1.2", &TLS12)];
     let versions: Vec<_> = versions.into_iter().filter(|(name, _)| is_wanted(name)).map(|(_, it)| it).collect();
+    ensure!(!versions.is_empty(), "tls-protocols must include TLSv1.2 or TLSv1.3");
     let verifier = verifier(settings, trust)?;
     let mut config = ServerConfig::builder_with_provider(provider(settings)?.into())
         .with_protocol_versions(&versions)?

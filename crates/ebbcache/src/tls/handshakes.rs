@@ -14,7 +14,6 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use rustls::pki_types::UnixTime;
 use rustls::server::danger::ClientCertVerifier;
-use settings::Settings;
 
 use super::TlsStream;
 use super::certificates::Config;
@@ -28,13 +27,13 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// While others wait for a place, so that silent connections cannot keep them out for long.
 const TIMEOUT_WHEN_FULL: Duration = Duration::from_secs(1);
 
-fn thread_count(settings: &Settings, shards: usize) -> usize {
-    if settings.tls_port == 0 { 0 } else { shards.clamp(2, MAX_THREADS) }
+fn thread_count(shards: usize) -> usize {
+    shards.clamp(2, MAX_THREADS)
 }
 
 /// The descriptors that the threads hold for themselves.
-pub fn descriptors(settings: &Settings, shards: usize) -> usize {
-    2 * thread_count(settings, shards)
+pub fn descriptors(shards: usize) -> usize {
+    2 * thread_count(shards)
 }
 
 type Arrival = (Config, Socket, Peer);
@@ -64,8 +63,7 @@ pub struct Handshakes(Vec<Thread>);
 impl Handshakes {
     /// `acceptor` is woken when there is room again.
     pub fn start(engine: &'static Engine, acceptor: &Arc<Waker>) -> io::Result<Self> {
-        let (settings, failures) = (engine.settings(), Arc::new(FailureLog::default()));
-        let count = thread_count(&settings, settings.shards);
+        let (count, failures) = (thread_count(engine.settings().shards), Arc::new(FailureLog::default()));
         let start = |index| {
             let (poll, (arrivals, receiver)) = (Poll::new()?, mpsc::channel());
             let waker = Waker::new(poll.registry(), WAKER)?;
@@ -84,7 +82,8 @@ impl Handshakes {
     }
 
     pub fn begin(&self, config: Config, socket: Socket, peer: Peer) {
-        let thread = self.0.iter().min_by_key(|thread| thread.load.unfinished.load(Relaxed)).expect("TLS is on");
+        let thread =
+            self.0.iter().min_by_key(|thread| thread.load.unfinished.load(Relaxed)).expect("there are threads");
         thread.load.unfinished.fetch_add(1, Relaxed);
         thread.arrivals.send((config, socket, peer)).expect("a panic ends the process");
         thread.waker.wake().expect("an eventfd takes a write");

@@ -1,5 +1,7 @@
 //! What transcripts cannot show of hashes, sets and sorted sets: chance, long scans, mass expiry and the memory limit.
 
+use std::process::Command;
+
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
@@ -108,4 +110,28 @@ fn no_reply_or_result_outgrows_the_memory_limit() {
         assert!(client.run(command).text().starts_with("OOM"), "{command}");
     }
     assert!(server.peak_rss() < LIMIT * 11 / 10);
+}
+
+#[test]
+#[ignore = "it needs Debian's locales"]
+fn sort_with_alpha_replies_in_the_order_of_the_locale() {
+    let mut server = testkit::Server::spawn(|port, dir| {
+        let compiled =
+            Command::new("localedef").args(["-i", "en_US", "-f", "UTF-8"]).arg(dir.join("en_US.UTF-8")).status();
+        assert!(compiled.unwrap().success());
+        let mut command = Command::new(crate::BINARY);
+        command.args(["--port", &port.to_string()]).env("LOCPATH", dir).env("LC_ALL", "en_US.UTF-8");
+        command
+    });
+    server.wait_ready();
+    let mut client = server.client();
+    client.check("RPUSH names b Z A", ":3");
+    client.check("MSET by:A éb by:b f by:Z ea", "+OK");
+    client.check("SORT names ALPHA", r#"[ "A" "b" "Z" ]"#);
+    client.check("SORT names BY by:* ALPHA", r#"[ "Z" "A" "b" ]"#);
+    client.check("SORT names ALPHA STORE sorted", ":3");
+    client.check("LRANGE sorted 0 -1", r#"[ "A" "Z" "b" ]"#);
+    assert!(client.run("CONFIG SET locale-collate nowhere").text().contains("no locale"));
+    client.check("CONFIG SET locale-collate C", "+OK");
+    client.check("SORT names ALPHA", r#"[ "A" "Z" "b" ]"#);
 }

@@ -118,3 +118,17 @@ fn a_long_pipeline_completes_though_its_sender_reads_nothing_first() {
         }
     }
 }
+
+#[test]
+fn moves_to_another_port_or_stays_where_it_was() {
+    let (server, port, taken) = (start(""), testkit::Port::reserve(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut client = server.client();
+    let refusal = client.run(&format!("CONFIG SET hz 20 port {}", taken.local_addr().unwrap().port()));
+    assert!(refusal.text().contains("already in use"));
+    server.client().check("CONFIG GET hz", r#"[ "hz" "10" ]"#);
+    client.check(&format!("CONFIG SET port {}", port.number()), "+OK");
+    Client::connect(port.address()).unwrap().check(r#"CONFIG SET bind "127.0.0.1 -::1""#, "+OK");
+    Client::connect(port.address()).unwrap().check("PING", "+PONG");
+    assert!(Client::connect(server.address()).is_err());
+    client.check("PING", "+PONG");
+}

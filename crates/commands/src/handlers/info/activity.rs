@@ -38,8 +38,11 @@ pub fn stats(cx: &Context, report: &Report, fields: &mut Fields) {
     {
         fields.add(format_args!("acl_access_denied_{reason}"), total);
     }
-    fields.add("latest_fork_usec", 0);
-    fields.add("total_forks", 0);
+    fields.add_zeros(
+        "latest_fork_usec total_forks sync_full sync_partial_ok sync_partial_err total_net_repl_input_bytes \
+         total_net_repl_output_bytes instantaneous_input_repl_kbps instantaneous_output_repl_kbps migrate_cached_sockets \
+         slave_expires_tracked_keys unexpected_error_replies io_threaded_reads_processed io_threaded_writes_processed",
+    );
 }
 
 pub fn commandstats(_: &Context, report: &Report, fields: &mut Fields) {

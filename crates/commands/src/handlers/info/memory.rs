@@ -58,8 +58,10 @@ pub fn memory(cx: &Context, report: &Report, fields: &mut Fields) {
     fields.add_ratio("allocator_rss", anonymous, active);
     fields.add_ratio("rss_overhead", resident, anonymous);
     fields.add_ratio("mem_fragmentation", resident, used);
-    fields.add("mem_not_counted_for_evict", 0);
-    fields.add("mem_clients_slaves", 0);
+    fields.add_zeros(
+        "mem_not_counted_for_evict mem_clients_slaves mem_replication_backlog mem_total_replication_buffers \
+         mem_cluster_links mem_aof_buffer",
+    );
     fields.add("mem_clients_normal", clients);
     fields.add("mem_allocator", "mimalloc");
     fields.add("lazyfree_pending_objects", report.sum(|shard| shard.garbage));

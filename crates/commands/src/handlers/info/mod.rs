@@ -43,6 +43,11 @@ struct Fields {
 }
 
 impl Fields {
+    /// Figures of things that there are none of here, such as forks, which tools read all the same.
+    fn add_zeros(&mut self, names: &str) {
+        names.split(' ').for_each(|name| self.add(name, 0));
+    }
+
     fn add(&mut self, name: impl Display, value: impl Display) {
         let _ = write!(self.text, "{name}:{value}\r\n");
     }

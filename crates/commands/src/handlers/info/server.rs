@@ -17,6 +17,10 @@ pub fn server(cx: &Context, report: &Report, fields: &mut Fields) {
     let (host, settings, uptime) = (&cx.services().host, cx.settings(), report.uptime().as_secs());
     fields.add("redis_version", REDIS_VERSION);
     fields.add("ebbcache_version", VERSION);
+    fields.add("redis_git_sha1", "00000000");
+    fields.add("redis_git_dirty", 0);
+    fields.add("redis_build_id", &hex::encode(Sha256::digest(VERSION))[..16]);
+    fields.add("gcc_version", "0.0.0");
     fields.add("redis_mode", "standalone");
     fields.add("arch_bits", usize::BITS);
     host.facts().into_iter().for_each(|(name, value)| fields.add(name, one_line(value)));
@@ -26,6 +30,8 @@ pub fn server(cx: &Context, report: &Report, fields: &mut Fields) {
     fields.add("server_time_usec", host.wall_time().as_micros());
     fields.add("uptime_in_seconds", uptime);
     fields.add("uptime_in_days", uptime / 86_400);
+    fields.add("lru_clock", host.wall_time().as_secs() % (1 << 24));
+    fields.add("io_threads_active", 0);
     fields.add("hz", settings.hz);
     fields.add("configured_hz", settings.hz);
     fields.add("config_file", settings.config_file.as_ref().map(|path| one_line(path.display())).unwrap_or_default());
@@ -52,6 +58,14 @@ pub fn clients(cx: &Context, report: &Report, fields: &mut Fields) {
 
 pub fn persistence(_: &Context, report: &Report, fields: &mut Fields) {
     report.persistence().fields(report.now).into_iter().for_each(|(name, value)| fields.add(name, value));
+    fields.add_zeros(
+        "current_cow_peak current_cow_size current_cow_size_age current_fork_perc aof_rewrite_scheduled aof_rewrites \
+         aof_rewrites_consecutive_failures aof_last_cow_size module_fork_in_progress module_fork_last_cow_size",
+    );
+    fields.add("aof_last_rewrite_time_sec", -1);
+    fields.add("aof_current_rewrite_time_sec", -1);
+    fields.add("aof_last_bgrewrite_status", "ok");
+    fields.add("aof_last_write_status", "ok");
 }
 
 pub fn replication(cx: &Context, _: &Report, fields: &mut Fields) {
@@ -60,7 +74,9 @@ pub fn replication(cx: &Context, _: &Report, fields: &mut Fields) {
     fields.add("master_failover_state", "no-failover");
     fields.add("master_replid", random_id(cx, "replication"));
     fields.add("master_repl_offset", 0);
-    fields.add("repl_backlog_active", 0);
+    fields.add("master_replid2", "0".repeat(40));
+    fields.add("second_repl_offset", -1);
+    fields.add_zeros("repl_backlog_active repl_backlog_size repl_backlog_first_byte_offset repl_backlog_histlen");
 }
 
 pub fn cpu(cx: &Context, _: &Report, fields: &mut Fields) {

@@ -3,7 +3,8 @@
 mod table;
 
 use resp::Reply;
-use store::types::string::{Str, StrRef};
+use store::types::Type;
+use store::types::string::Str;
 use table::Match;
 
 use crate::handlers::prelude::*;
@@ -42,9 +43,11 @@ impl Options {
 
 fn lcs(cx: &mut Context, mut args: Args) -> Result<()> {
     let (keys, limit) = ([args.key()?, args.key()?], cx.settings().proto_max_bulk_len);
-    let strings =
-        cx.keys.read_all::<Str>(&keys).or(Err(Error::Message("The specified keys must contain string values")))?;
-    let [a, b] = [strings[0], strings[1]].map(|string| string.map_or(&[][..], StrRef::bytes));
+    // Both are looked up before either is refused.
+    if keys.map(|key| cx.keys.read::<Str>(key).is_err()).contains(&true) {
+        return Err(Error::Message("The specified keys must contain string values"));
+    }
+    let [a, b] = keys.map(|key| cx.keys.settled(key).map_or(&[][..], |entry| Str::view(entry.value).bytes()));
     let options = Options::parse(args)?;
     // This is the size of Redis's table. Ours takes a sixteenth of it at most, but the limit also bounds the time.
     if (a.len() + 1).saturating_mul(b.len() + 1).saturating_mul(4) > limit {

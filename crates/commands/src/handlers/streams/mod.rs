@@ -1,5 +1,6 @@
 //! Streams: adding, ranges, deleting and trimming.
 
+pub mod deletion;
 pub mod groups;
 pub mod info;
 pub mod pending;
@@ -11,6 +12,7 @@ use smallvec::SmallVec;
 use store::UnixMillis;
 use store::types::stream::{End, Keep, Limits, Precision, Refusal, Stream, StreamId};
 
+use self::deletion::References;
 use self::wire::{parse_half, parse_id, parse_interval, write_array, write_entry, write_id};
 use crate::handlers::prelude::*;
 use keyspace::Writer;
@@ -59,19 +61,24 @@ fn non_negative(args: &mut Args, message: &'static str) -> Result<usize> {
     usize::try_from(args.integer()?).map_err(|_| Error::Message(message))
 }
 
-/// `MAXLEN|MINID [=|~] threshold [LIMIT count]`
+/// `MAXLEN|MINID [=|~] threshold [LIMIT count] [KEEPREF|DELREF|ACKED]`
 #[derive(Default)]
 struct TrimOptions {
     keep: Option<Keep>,
     is_approximate: bool,
     limit: Option<usize>,
+    references: Option<References>,
 }
+
+type Trimming = (Keep, Precision, References);
 
 impl TrimOptions {
     /// Reads the next option if it is one of these.
     #[inline]
     fn accept(&mut self, args: &mut Args) -> Result<bool> {
-        if args.len() < 2 {
+        if References::accept(&mut self.references, args) {
+            return Ok(true);
+        } else if args.len() < 2 {
             return Ok(false);
         }
         if args.accept("LIMIT") {
@@ -94,12 +101,14 @@ impl TrimOptions {
     }
 
     #[inline]
-    fn finish(self, is_required: bool, settings: &Settings) -> Result<Option<(Keep, Precision)>> {
+    fn finish(self, is_required: bool, settings: &Settings) -> Result<Option<Trimming>> {
         let fault = match (self.keep, self.limit) {
             (None, Some(1..)) => "syntax error, LIMIT cannot be used without specifying a trimming strategy",
             (None, _) if is_required => "syntax error, XTRIM must be called with a trimming strategy",
             (_, Some(_)) if !self.is_approximate => "syntax error, LIMIT cannot be used without the special ~ option",
-            (keep, _) => return Ok(keep.map(|keep| (keep, self.precision(settings)))),
+            (keep, _) => {
+                return Ok(keep.map(|keep| (keep, self.precision(settings), self.references.unwrap_or_default())));
+            }
         };
         Err(Error::Message(fault))
     }
@@ -116,8 +125,8 @@ impl TrimOptions {
 }
 
 #[inline]
-fn trim(stream: &mut Writer<Stream>, how: Option<(Keep, Precision)>) -> usize {
-    let removed = how.map_or(0, |(keep, precision)| Stream::edit(stream).log.trim(keep, precision));
+fn trim(stream: &mut Writer<Stream>, how: Option<Trimming>) -> usize {
+    let removed = how.map_or(0, |(keep, precision, references)| references.trim(Stream::edit(stream), keep, precision));
     if removed > 0 {
         stream.changed(event("xtrim"));
     }
@@ -161,7 +170,10 @@ fn xadd(cx: &mut Context, mut args: Args) -> Result<()> {
     let (key, settings, now) = (args.key()?, cx.settings(), cx.now());
     let (mut options, mut may_create) = (TrimOptions::default(), true);
     let id = loop {
-        if args.accept("NOMKSTREAM") {
+        // No option begins as an ID does.
+        if args.peek().and_then(<[u8]>::first).is_some_and(|first| !first.is_ascii_alphabetic()) {
+            break NewId::parse(args.bytes()?)?;
+        } else if args.accept("NOMKSTREAM") {
             may_create = false;
         } else if !options.accept(&mut args)? {
             break args.next().map_or(Ok(NewId::Now), NewId::parse)?;

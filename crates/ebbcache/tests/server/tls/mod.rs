@@ -288,3 +288,17 @@ fn handshakes_are_shared_among_threads_of_their_own() {
     let [first, second] = nanoseconds()[..] else { panic!("two shards have two threads") };
     assert!(first.max(second) < 10 * first.min(second), "{first} and {second}");
 }
+
+#[test]
+fn is_turned_on_and_off_while_the_server_runs() {
+    let fixture = Fixture::start("--tls-port 0 --tls-protocols TLSv1.1 TLSv1.3");
+    let (mut client, port) = (fixture.server.client(), fixture.port.number());
+    assert!(client.run(&format!("CONFIG SET tls-port {port} tls-key-file missing")).is_error());
+    assert!(TcpStream::connect(fixture.port.address()).is_err());
+    client.check(&format!("CONFIG SET tls-port {port}"), "+OK");
+    let mut link = fixture.connect();
+    ping(&mut link).unwrap();
+    client.check("CONFIG SET tls-port 0", "+OK");
+    assert!(TcpStream::connect(fixture.port.address()).is_err());
+    ping(&mut link).unwrap();
+}
