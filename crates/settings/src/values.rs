@@ -49,6 +49,7 @@ impl Named for Policy {
         ("volatile-random", Self::VolatileRandom),
         ("volatile-ttl", Self::VolatileTtl),
         ("volatile-lrm", Self::VolatileLrm),
+        ("volatile-adaptive", Self::VolatileAdaptive),
         ("allkeys-lru", Self::AllKeysLru),
         ("allkeys-lfu", Self::AllKeysLfu),
         ("allkeys-random", Self::AllKeysRandom),

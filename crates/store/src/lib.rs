@@ -23,14 +23,14 @@ pub mod types;
 mod value;
 
 pub use entries::Entry;
-pub use eviction::{Access, EvictionSettings};
+pub use eviction::{Access, EvictionSettings, Miniature, Row, frequency_after, push_frugally};
 pub use frozen::{Frozen, OldValues, Pacer};
 pub use hash::{KeyHash, KeyHasher};
 pub use policy::Policy;
 pub use prefetch::PREFETCHED;
 pub use slot::Slot;
 pub use snapshot::{History, Recorder, Saved};
-pub use store::{Db, DbStats, Found, Location, Store, Usage};
+pub use store::{Db, DbStats, Found, Location, Store, TABLE_SHARE, Usage};
 pub use table::Cursor;
 pub use time::{Deadline, UnixMillis};
 pub use value::{Kind, MAX_PACKED, MIN_MAPPED, Object, Payload, Record, Value, allocation_size};

@@ -221,13 +221,4 @@ impl Store {
         self.entries.objects[index].link = Some(link);
         frozen
     }
-
-    #[inline]
-    fn history(&self, at: Location, policy: Policy) -> History {
-        let uses_idle_time = policy.is_lrm() || matches!(policy, Policy::AllKeysLru | Policy::VolatileLru);
-        History {
-            idle_seconds: uses_idle_time.then(|| self.idle_seconds(at)),
-            frequency: policy.is_lfu().then(|| self.frequency(at)),
-        }
-    }
 }

@@ -13,6 +13,9 @@ use crate::snapshot::Snapshot;
 use crate::table::{Position, Table};
 use crate::{Cursor, Deadline, Entry, KeyHash, KeyHasher, Kind, Pacer, Record, Slot, UnixMillis, Value};
 
+/// What the table spends on a key, in bytes.
+pub const TABLE_SHARE: usize = 9;
+
 /// A database's number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Db(pub u16);
@@ -91,7 +94,7 @@ pub struct Store {
     pub(crate) tables: Vec<Table>,
     /// Flushed databases that are still being freed.
     pub(crate) flushed: Vec<Table>,
-    pub(crate) evictor: Evictor,
+    pub(crate) evictor: Evictor<Location>,
     /// The index of the object being defragmented, and the cursor within it.
     pub(crate) defrag_cursor: (usize, usize),
     pub(crate) rng: SmallRng,
@@ -278,7 +281,6 @@ impl Store {
 
     /// The memory that one key costs, with its share of the table.
     pub fn footprint(&self, at: Location) -> usize {
-        const TABLE_SHARE: usize = 9;
         self.entries.footprint(at.position.handle) + TABLE_SHARE
     }
 

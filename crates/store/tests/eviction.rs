@@ -89,7 +89,7 @@ fn noeviction_offers_no_victim() {
 
 #[test]
 fn recency_is_told_apart_within_one_millisecond() {
-    for policy in [Policy::AllKeysLru, Policy::VolatileLru, Policy::AllKeysAdaptive] {
+    for policy in [Policy::AllKeysLru, Policy::VolatileLru, Policy::AllKeysAdaptive, Policy::VolatileAdaptive] {
         let mut cache = Cache::new(policy);
         cache.fill(0..4000);
         cache.touch(0..1000, Access::Read);
@@ -163,7 +163,14 @@ fn random_policies_favour_no_key() {
 fn a_policy_can_evict_all_its_keys_and_no_others() {
     use Policy::*;
     let all_keys = [AllKeysAdaptive, AllKeysLru, AllKeysLfu, AllKeysLrm, AllKeysRandom];
-    for policy in all_keys.into_iter().chain([VolatileLru, VolatileLfu, VolatileLrm, VolatileRandom, VolatileTtl]) {
+    for policy in all_keys.into_iter().chain([
+        VolatileAdaptive,
+        VolatileLru,
+        VolatileLfu,
+        VolatileLrm,
+        VolatileRandom,
+        VolatileTtl,
+    ]) {
         let mut cache = Cache::new(policy);
         (0..3000).for_each(|key| cache.add(key, 8, Deadline::NEVER));
         cache.fill(3000..3100);
@@ -229,5 +236,41 @@ fn idle_time_is_kept_from_adaptive_to_lru() {
     for policy in [Policy::AllKeysAdaptive, Policy::AllKeysLru] {
         cache.set_policy(policy);
         assert!(cache.store.idle_seconds(cache.find(0).unwrap()).abs_diff(60) <= 1);
+    }
+}
+
+#[test]
+fn a_new_large_key_gets_its_chance_at_any_rate_of_reads() {
+    const ROOM: usize = 8000;
+    for reads_per_write in [0, 10, 200] {
+        let mut cache = Cache::new(Policy::AllKeysAdaptive);
+        (0..ROOM as u32).for_each(|key| cache.add(key, 300, Deadline::NEVER));
+        let (mut reads, mut lost) = (random_keys(usize::MAX, 0..2000), 0);
+        for key in 10_000..26_000 {
+            cache.serve(ROOM, reads.by_ref().take(reads_per_write));
+            cache.add(key, if key % 200 == 0 { 20_000 } else { 300 }, Deadline::NEVER);
+            // It is read back, and deleted, when a twentieth of the cache has turned over.
+            if key % 200 == 0 && key >= 10_400 {
+                cache.find(key - 400).map_or_else(|| lost += 1, |at| cache.store.remove(at));
+            }
+            cache.evict_down_to(ROOM);
+        }
+        assert_eq!(lost, 0, "{reads_per_write} reads for each write");
+    }
+}
+
+#[test]
+fn volatile_adaptive_keeps_the_working_set_through_a_scan_beside_keys_that_must_stay() {
+    for lasting in [1000, 50_000] {
+        let mut cache = Cache::new(Policy::VolatileAdaptive);
+        (0..lasting).for_each(|key| cache.add(1_000_000 + key, 8, Deadline::NEVER));
+        cache.fill(0..2000);
+        random_keys(100_000, 0..2000).for_each(|key| cache.touch(key..key + 1, Access::Read));
+        for key in 10_000..40_000 {
+            cache.fill(key..key + 1);
+            cache.evict_down_to(lasting as usize + 4000);
+        }
+        assert!(cache.kept(0..2000) >= 1900, "{} beside {lasting}", cache.kept(0..2000));
+        assert_eq!(cache.kept(1_000_000..1_000_000 + lasting), lasting as usize);
     }
 }

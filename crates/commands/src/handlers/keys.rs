@@ -169,9 +169,9 @@ fn untracked(what: &str) -> Error {
 }
 
 fn object_freq(cx: &mut Context, args: Args) -> Result<()> {
-    let is_lfu = cx.settings().maxmemory_policy.is_lfu();
+    let is_tracked = cx.settings().maxmemory_policy.uses_frequency();
     object_figure(cx, args, |store, at| {
-        if is_lfu { Ok(store.frequency(at).into()) } else { Err(untracked("not selected, access frequency")) }
+        if is_tracked { Ok(store.frequency(at).into()) } else { Err(untracked("not selected, access frequency")) }
     })
 }
 

@@ -1,4 +1,4 @@
-//! `allkeys-adaptive`.
+//! `allkeys-adaptive` and `volatile-adaptive`.
 //!
 //! It has the parts of S3-FIFO: a new key is on probation, a small use count earns a longer stay, and a key that
 //! returns soon after its eviction is recognised by its ghost and skips probation. But there are no queues, which
@@ -6,17 +6,16 @@
 //! and of each eight keys that it meets, the one that promises the fewest hits per byte goes. That promise is
 //! measured on the live workload (see [`Worth`]), so the policy turns into LRU where only recency matters.
 
+use super::evictor::{Population, Traits};
 use super::ghost::Ghosts;
 use super::recency::{self, Recency};
 use super::worth::{LESSON_KEYS, USE_COUNTS, Worth};
-use super::{Candidate, keep_worst};
+use crate::KeyHash;
 use crate::layout::Stamp;
-use crate::table::Hand;
-use crate::{KeyHash, Location, Store};
 
 /// How many keys one round of the sweep compares, in a cache that is large enough.
 const ROUND: usize = 256;
-const KEYS_PER_VICTIM: usize = 8;
+pub(super) const KEYS_PER_VICTIM: usize = 8;
 /// Hits within one period of this many ticks are one burst, and count as one use. A key is also safe for this long
 /// after it was used, so that whoever writes a large value can read it back.
 const BURST_TICKS: u32 = 4;
@@ -25,6 +24,15 @@ const RAISE_ODDS: [u32; USE_COUNTS] =
     [u32::MAX, u32::MAX, u32::MAX, u32::MAX / 3, u32::MAX / 9, u32::MAX / 27, u32::MAX / 81, 0];
 /// A key's size counts against it up to this multiple of the mean. Beyond that, no use count could save a hot one.
 const MAX_SIZE_PENALTY: usize = 32;
+/// A new key is spared until some of the cache has turned over. Ticks cannot measure that, since reads drive them, so it
+/// is counted in steps of evicted bytes. A large key would be the first to go afterwards, and gets more of them.
+const GRACES: [usize; 2] = [2, GRACE_STEPS];
+const GRACE_STEPS: usize = 4;
+/// As a multiple of the mean size.
+const LARGE: usize = 2;
+const STEPS_PER_TURNOVER: usize = 32;
+/// Before anything has been evicted, the grace is the ticks that writing a tenth of the keys takes.
+const FIRST_GRACE: usize = 13;
 
 /// The use count takes the bits of the stamp that the clock leaves.
 #[inline]
@@ -32,26 +40,50 @@ fn stamp(uses: u8, tick: u32) -> Stamp {
     Stamp(u32::from(uses) << recency::BITS | tick)
 }
 
+/// The same, from figures that may be out of range.
+pub(super) fn restamped(uses: u8, tick: u32) -> Stamp {
+    stamp(uses.min(USE_COUNTS as u8 - 1), tick & recency::MASK)
+}
+
 #[inline]
-fn uses(stamp: Stamp) -> u8 {
+pub(super) fn uses(stamp: Stamp) -> u8 {
     (stamp.0 >> recency::BITS) as u8 % USE_COUNTS as u8
 }
 
 pub(super) struct Adaptive {
     pub ghosts: Ghosts,
     worth: Box<Worth>,
-    /// One for each database.
-    hands: Vec<Hand>,
+    /// The ticks at which the last steps began, oldest first.
+    steps: [u32; GRACE_STEPS],
+    evicted_in_step: usize,
+    /// [`GRACES`], as ages.
+    graces: [u32; 2],
+    /// Of the keys that the sweep meets.
+    mean_size: usize,
+    met_bytes: usize,
     met_since_lesson: usize,
     last_lesson: u32,
-    /// Steps through the 32-bit numbers by the golden ratio: random enough for `RAISE_ODDS`, at one addition a hit.
+    /// Steps through the 32-bit numbers by the golden ratio: random enough for `RAISE_ODDS`, at one addition a hit. Only the keys that could be evicted say what keeping them is worth.
     dice: u32,
 }
 
 impl Adaptive {
     pub fn new() -> Self {
+        let (ghosts, steps, evicted_in_step, graces, mean_size, met_bytes, met_since_lesson, last_lesson, dice) =
+            Default::default();
         let worth = Box::new(Worth::new());
-        Self { ghosts: Ghosts::default(), worth, hands: Vec::new(), met_since_lesson: 0, last_lesson: 0, dice: 0 }
+        Self {
+            ghosts,
+            worth,
+            steps,
+            evicted_in_step,
+            graces,
+            mean_size,
+            met_bytes,
+            met_since_lesson,
+            last_lesson,
+            dice,
+        }
     }
 
     #[inline]
@@ -61,23 +93,29 @@ impl Adaptive {
 
     /// The stamp that replaces `old` on a hit.
     #[inline(always)]
-    pub fn hit(&mut self, old: Stamp, tick: u32) -> Stamp {
+    pub fn hit(&mut self, old: Stamp, tick: u32, is_evictable: bool) -> Stamp {
         let (uses, age) = (uses(old), recency::ticks_between(old.0, tick));
-        self.worth.note_hit(uses, age);
+        if is_evictable {
+            self.worth.note_hit(uses, age);
+        }
         self.dice = self.dice.wrapping_add(0x9e37_79b9);
         let is_new_burst = age > tick % BURST_TICKS;
         stamp(uses + u8::from(is_new_burst & (self.dice < RAISE_ODDS[usize::from(uses)])), tick)
     }
 
     #[inline]
-    pub fn note_evicted(&mut self, hash: KeyHash, stamp: Stamp) {
+    pub fn note_evicted(&mut self, hash: KeyHash, stamp: Stamp, size: usize) {
         self.ghosts.remember(hash, uses(stamp));
+        self.evicted_in_step += size;
     }
 
-    fn begin_round(&mut self, clock: &Recency, keys: usize, databases: usize) {
+    /// Returns how many keys the round should meet.
+    pub fn begin_round(&mut self, clock: &Recency, among: Population) -> usize {
+        let keys = among.evictable;
         if self.ghosts.is_empty() {
+            let (grace, mean_size) = (FIRST_GRACE * keys / among.keys, among.bytes / among.keys + 1);
             // Hits from while the cache was filling say little about a full one.
-            *self = Self { last_lesson: clock.now(), hands: vec![Hand::default(); databases], ..Self::new() };
+            *self = Self { last_lesson: clock.now(), steps: [clock.ago(grace as u32); _], mean_size, ..Self::new() };
         }
         self.ghosts.shrink(keys);
         self.ghosts.grow(keys);
@@ -85,37 +123,33 @@ impl Adaptive {
             self.worth.learn(clock.age(self.last_lesson), keys);
             (self.met_since_lesson, self.last_lesson) = (0, clock.now());
         }
+        self.graces = GRACES.map(|steps| clock.age(self.steps[GRACE_STEPS - steps]));
+        (keys / 4).clamp(keys.min(32), ROUND)
     }
 
     /// The higher, the sooner the key goes: by worth per byte, and then by age.
     #[inline]
-    fn score(&mut self, stamp: Stamp, age: u32, size: usize) -> u64 {
-        let worth = self.worth.appraise(uses(stamp), age) / size as f32;
+    pub fn score(&mut self, key: Traits, age: u32) -> u64 {
+        self.met_since_lesson += 1;
+        self.met_bytes += key.size;
+        let worth = self.worth.appraise(uses(key.stamp), age) / key.size.min(self.mean_size * MAX_SIZE_PENALTY) as f32;
+        let grace = self.graces[usize::from(key.size > LARGE * self.mean_size)];
+        let is_spared = age < BURST_TICKS || (uses(key.stamp) == 0 && age <= grace);
         // Positive floats are in the same order as their bits.
-        let cheapness = if age < BURST_TICKS { 0 } else { !worth.to_bits() };
+        let cheapness = if is_spared { 0 } else { !worth.to_bits() };
         u64::from(cheapness) << 32 | u64::from(age)
     }
-}
 
-impl Store {
-    /// Moves the hand on by one round, and adds the keys that should go to `candidates`. The store must not be empty.
-    pub(super) fn sweep(&mut self, candidates: &mut Vec<Candidate>) {
-        let keys = self.len();
-        self.evictor.adaptive.begin_round(&self.evictor.recency, keys, self.tables.len());
-        while candidates.len() < (keys / 4).clamp(keys.min(32), ROUND) {
-            let db = self.random_database(keys);
-            self.tables[db.index()].sweep(&mut self.evictor.adaptive.hands[db.index()], |position| {
-                self.entries.arena.prefetch(position.handle);
-                candidates.push(Candidate::unscored(Location { db, position }));
-            });
+    /// The round has met `met` of the `keys` that may be evicted.
+    pub fn end_round(&mut self, clock: &Recency, met: usize, keys: usize) {
+        // A running mean, over the last 2,000 keys or so, which one giant cannot throw off.
+        let bytes = std::mem::take(&mut self.met_bytes).min(met * self.mean_size * MAX_SIZE_PENALTY);
+        self.mean_size = (7 * self.mean_size + bytes / met.max(1)).div_ceil(8);
+        let step = keys * self.mean_size / STEPS_PER_TURNOVER + 1;
+        for _ in 0..(self.evicted_in_step / step).min(GRACE_STEPS) {
+            self.steps.rotate_left(1);
+            self.steps[GRACE_STEPS - 1] = clock.now();
         }
-        let max_size = self.usage().resident() / keys * MAX_SIZE_PENALTY;
-        for candidate in candidates.iter_mut() {
-            let stamp = Stamp::read(self.entries.arena.get(candidate.at.position.handle));
-            let (age, size) = (self.evictor.recency.age(stamp.0), self.footprint(candidate.at).min(max_size));
-            (candidate.stamp, candidate.score) = (stamp, self.evictor.adaptive.score(stamp, age, size));
-        }
-        self.evictor.adaptive.met_since_lesson += candidates.len();
-        keep_worst(candidates, (candidates.len() / KEYS_PER_VICTIM).min(keys.div_ceil(32)).max(1));
+        self.evicted_in_step %= step;
     }
 }

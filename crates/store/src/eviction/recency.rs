@@ -7,7 +7,7 @@
 use crate::UnixMillis;
 
 pub(super) const BITS: u32 = 21;
-const MASK: u32 = (1 << BITS) - 1;
+pub(super) const MASK: u32 = (1 << BITS) - 1;
 const MAX_HISTORY: usize = 256;
 /// Ticks for accesses are rationed, so that a busy cache that evicts nothing takes days to wrap the clock.
 const MAX_SPARE_TICKS: u32 = 1 << 16;
@@ -23,6 +23,8 @@ pub(super) struct Recency {
     tick: i64,
     accesses_left: usize,
     spare_ticks: u32,
+    /// If only some keys may be evicted, their number: the clock must be fine enough to tell those apart.
+    evictable: usize,
     /// (tick, second) pairs, oldest first. The older they are, the further apart.
     history: Vec<(i64, i64)>,
     second: i64,
@@ -33,7 +35,7 @@ impl Recency {
         let second = now.0 / 1000;
         // The made-up past lets a restored key be older than the server.
         let history = vec![(-i64::from(MASK), second - i64::from(MASK)), (0, second)];
-        Self { tick: 0, accesses_left: 0, spare_ticks: MAX_SPARE_TICKS, history, second }
+        Self { tick: 0, accesses_left: 0, spare_ticks: MAX_SPARE_TICKS, evictable: usize::MAX, history, second }
     }
 
     #[inline]
@@ -70,7 +72,7 @@ impl Recency {
     #[inline]
     pub fn stamp(&mut self, keys: usize) -> u32 {
         if self.accesses_left == 0 {
-            self.accesses_left = keys / 128 + 1;
+            self.accesses_left = keys.min(self.evictable) / 128 + 1;
             if self.spare_ticks > 0 {
                 self.spare_ticks -= 1;
                 self.tick += 1;
@@ -85,9 +87,16 @@ impl Recency {
         self.tick as u32 & MASK
     }
 
-    /// While keys are evicted, old stamps disappear, so ticks need no rationing.
-    pub fn note_eviction(&mut self) {
-        self.spare_ticks = self.spare_ticks.max(1024);
+    pub fn ago(&self, ticks: u32) -> u32 {
+        self.now().wrapping_sub(ticks) & MASK
+    }
+
+    /// As keys are evicted, old stamps disappear, so the clock may run on: by up to an eighth of its range while the
+    /// cache turns over, however many reads that takes.
+    pub fn note_evictions(&mut self, count: usize, evictable: usize, keys: usize) {
+        self.evictable = if evictable < keys { evictable } else { usize::MAX };
+        let earned = (count << (BITS - 3)).div_ceil(keys).min(1024);
+        self.spare_ticks = self.spare_ticks.max(earned as u32);
     }
 
     #[inline]

@@ -15,7 +15,7 @@ mod walk;
 use min_tree::MinTree;
 use segment::{BUCKETS, Cell, Home, MAX_LEN, Segment};
 pub use walk::Cursor;
-pub(crate) use walk::Hand;
+use walk::Hand;
 
 use crate::arena::Handle;
 use crate::entries::Entries;
@@ -57,6 +57,7 @@ pub(crate) struct Table {
     pub with_field_deadline: usize,
     /// Set until a snapshot has been through the table. It stays with the table through a swap or a flush.
     pub unsaved: Option<Unsaved>,
+    hand: Hand,
 }
 
 impl Table {

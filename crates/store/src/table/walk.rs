@@ -95,9 +95,11 @@ impl Table {
         buckets.flat_map(|bucket| bucket.volatile().map(|slot| bucket.handle(slot)))
     }
 
-    /// Moves the hand on to the next few buckets that have entries, and visits those. The table must not be empty.
+    /// Moves the hand on to the next few buckets that have entries, and visits those. With `volatile`, only entries in
+    /// the expires table count. There must be some.
     #[inline]
-    pub fn sweep(&self, hand: &mut Hand, mut visit: impl FnMut(Position)) {
+    pub fn sweep(&mut self, volatile: bool, mut visit: impl FnMut(Position)) {
+        let hand = &mut self.hand;
         let mut has_visited = false;
         while !has_visited {
             *hand = hand.next(self.segments.len());
@@ -105,7 +107,7 @@ impl Table {
             self.segments[ahead.segment].buckets()[ahead.buckets()].iter().for_each(|bucket| prefetch(bucket));
             for index in hand.buckets() {
                 let bucket = &self.segments[hand.segment].buckets()[index];
-                for slot in bucket.occupied() {
+                for slot in if volatile { bucket.volatile() } else { bucket.occupied() } {
                     visit(Position::new(hand.segment, (Cell::new(index, slot), bucket.handle(slot))));
                     has_visited = true;
                 }

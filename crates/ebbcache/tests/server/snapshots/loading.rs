@@ -106,3 +106,19 @@ fn one_compact_value_of_much_of_maxmemory_loads_again() {
         assert_eq!(restart(&mut server).run(length), before);
     }
 }
+
+#[test]
+fn a_restart_into_a_third_of_the_memory_keeps_the_hot_set() {
+    let flags = "--shards 2 --maxmemory-policy allkeys-adaptive --maxmemory";
+    let hot_keys = || (0..3000).map(|key| words(format!("TOUCH hot:{key}")));
+    let server = start(&format!("{flags} 48mb"));
+    let mut client = server.client();
+    fill(&mut client, "hot", 3000, 1000);
+    fill(&mut client, "cold", 30_000, 1000);
+    (0..5).for_each(|_| drop(client.pipeline(hot_keys())));
+    assert!(client.run("OBJECT FREQ hot:1").integer() > client.run("OBJECT FREQ cold:1").integer());
+    let server = start_with(BINARY, &format!("{flags} 16mb"), &save(&server));
+    let mut client = server.client();
+    let kept: i64 = client.pipeline(hot_keys()).iter().map(|reply| reply.integer()).sum();
+    assert!(kept >= 2970 && client.run("DBSIZE").integer() < 16_000, "{kept}");
+}
