@@ -2,6 +2,7 @@
 //! in the end. `docs/testing.md` tells how to run it for longer and how to repeat a failure.
 
 mod compare;
+mod scripts;
 mod subject;
 
 use std::env;
@@ -36,17 +37,23 @@ fn setting<T: FromStr>(name: &str) -> Option<T> {
     env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} cannot be {text}")))
 }
 
-fn agrees_with_redis(shards: &str) {
-    let redis = setting("REDIS_SERVER").unwrap_or("redis-server".to_owned());
-    let mut redis = Subject::start(&redis, &["--locale-collate", "C"]);
-    let mut ours = Subject::start(env!("CARGO_BIN_EXE_ebbcache"), &["--shards", shards]);
+fn seeds() -> impl Iterator<Item = u64> {
     let (start, first) = (Instant::now(), setting("DIFFERENTIAL_SEED").unwrap_or(0));
     let limit = setting("DIFFERENTIAL_SECONDS").map(Duration::from_secs);
-    let goes_on = |seed: &u64| limit.map_or(seed - first < SEEDS, |limit| *seed == first || start.elapsed() < limit);
+    (first..).take_while(move |&seed| limit.map_or(seed - first < SEEDS, |limit| seed == first || start.elapsed() < limit))
+}
+
+fn start_redis() -> Subject {
+    Subject::start(&setting("REDIS_SERVER").unwrap_or("redis-server".to_owned()), &["--locale-collate", "C"])
+}
+
+fn agrees_with_redis(shards: &str) {
+    let mut redis = start_redis();
+    let mut ours = Subject::start(env!("CARGO_BIN_EXE_ebbcache"), &["--shards", shards]);
 
     // A command that differed is left out from then on, so that one run finds many faults, each once.
     let (mut culprits, mut sent) = (Vec::new(), 0);
-    for seed in (first..).take_while(goes_on) {
+    for seed in seeds() {
         let (mut conditions, mut commands) = draw(seed);
         commands.retain(|command| !culprits.contains(&command.name()));
         sent += commands.len();

@@ -18,6 +18,7 @@ use crate::transcript::Comparison;
 
 static GRAMMAR: LazyLock<Grammar> = LazyLock::new(|| Grammar::parse(include_str!("commands.txt")));
 static INSPECTIONS: LazyLock<Grammar> = LazyLock::new(|| Grammar::parse(include_str!("inspections.txt")));
+static LUA: LazyLock<Grammar> = LazyLock::new(|| Grammar::parse(include_str!("lua.txt")));
 
 const SPOILED_SHARE: f64 = 0.1;
 const TRANSACTION_SHARE: f64 = 0.03;
@@ -75,6 +76,9 @@ pub fn can_wait(commands: &[Command]) -> bool {
 /// An endless stream of commands.
 pub struct Generator {
     random: Xoshiro256PlusPlus,
+    grammar: &'static Grammar,
+    /// What stands between the words of a rule.
+    separator: &'static [u8],
     families: Vec<&'static Family>,
     transaction: VecDeque<Command>,
     serial: i64,
@@ -93,11 +97,22 @@ impl Generator {
         let find = |name| GRAMMAR.families.iter().find(|family| family.name == name);
         Self {
             random: Xoshiro256PlusPlus::seed_from_u64(seed),
+            grammar: &GRAMMAR,
+            separator: b"",
             families: families.iter().map(|&name| find(name).unwrap_or_else(|| panic!("no family {name}"))).collect(),
             transaction: VecDeque::new(),
             serial: 0,
             last_count: 0,
         }
+    }
+
+    /// An endless stream of Lua programs, which `lua.txt` describes.
+    pub fn lua(seed: u64) -> impl Iterator<Item = Vec<u8>> {
+        let mut generator = Self { grammar: &LUA, separator: b" ", ..Self::new(seed, &[]) };
+        std::iter::from_fn(move || {
+            let form = LUA.families.choose(&mut generator.random)?.forms.choose(&mut generator.random)?;
+            Some(generator.draw(&form.pattern).join(generator.separator))
+        })
     }
 
     /// Commands that read all that is known of `key`, given what TYPE says it is.
@@ -168,7 +183,7 @@ impl Generator {
     fn piece(&mut self, piece: &Piece) -> Vec<u8> {
         let number = match piece {
             Piece::Text(text) => return text.clone(),
-            Piece::Rule(name) => return self.draw(&GRAMMAR.rules[name]).concat(),
+            Piece::Rule(name) => return self.draw(&self.grammar.rules[name]).join(self.separator),
             Piece::Integer(range) => self.random.random_range(range.clone()),
             Piece::NextSerial => {
                 self.serial += 1;
