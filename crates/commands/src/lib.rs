@@ -19,6 +19,7 @@ pub use context::Context;
 pub use handlers::decoder;
 pub use permissions::permit;
 pub use reach::Reach;
+pub use scripts::load_library;
 pub use server::Server;
 pub use session::{Replies, Session, Suspension};
 pub use table::{Command, Handler, Merge, TABLE, commands, specs};

@@ -21,11 +21,14 @@ pub struct Server {
 impl Server {
     pub fn new(settings: Settings, host: Arc<dyn Host>, seed: u64) -> Self {
         let services = Services::new(specs(), settings, host, seed);
+        let scripts = Scripts::new(services.shard_count());
+        let catalog = scripts.catalog.clone();
+        let libraries = Box::new(move || catalog.libraries().iter().map(|library| library.source.to_vec()).collect());
         Self {
             shards: Shards::new(&services),
             blocked: Blocked::default(),
-            snapshots: Snapshots::new(services.shard_count(), services.wall_millis(), services.host.clone()),
-            scripts: Scripts::new(services.shard_count()),
+            snapshots: Snapshots::new(services.shard_count(), services.wall_millis(), services.host.clone(), libraries),
+            scripts,
             services,
         }
     }

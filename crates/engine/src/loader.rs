@@ -32,6 +32,8 @@ pub enum LoadError {
     Database { offset: u64, db: u64 },
     #[error("at offset {offset}: the data does not fit in `maxmemory`, and `maxmemory-policy` lets nothing be evicted")]
     Memory { offset: u64 },
+    #[error("at offset {offset}: a function library does not load: {cause}")]
+    Library { offset: u64, cause: String },
 }
 
 /// One shard's keys in a block of the file.
@@ -68,7 +70,7 @@ impl<'e, R: Read> Loader<'e, R> {
     pub fn next_parts(&mut self) -> Result<Option<Vec<Part>>, LoadError> {
         let engine = self.engine;
         let (parts, found, kept) = match self.reader.next_section(&mut self.frames)? {
-            None => return Ok(None),
+            None => return self.add_libraries().map(|()| None),
             Some(Section::Long(long)) => (Vec::new(), 1, usize::from(insert_long(engine, long)?)),
             Some(Section::Block(block)) => {
                 let (found, parts) = (self.frames.len(), split(engine, Arc::new(block), &mut self.frames)?);
@@ -76,15 +78,20 @@ impl<'e, R: Read> Loader<'e, R> {
                 (parts, found, kept)
             }
         };
-        if let Some(library) = self.reader.take_libraries().first() {
-            return Err(rdb::Error { offset: library.offset, fault: Fault::Unsupported("a function library") }.into());
-        }
+        self.add_libraries()?;
         engine.server.snapshots.note_load(|progress| {
             progress.loaded_bytes = self.reader.offset();
             progress.keys_loaded += kept as u64;
             progress.keys_expired += (found - kept) as u64;
         });
         Ok(Some(parts))
+    }
+
+    fn add_libraries(&mut self) -> Result<(), LoadError> {
+        self.reader.take_libraries().into_iter().try_for_each(|rdb::Library { source, offset }| {
+            let loaded = commands::load_library(&self.engine.server, &source);
+            loaded.map_err(|error| LoadError::Library { offset, cause: error.to_string() })
+        })
     }
 
     /// Whether the server is stopping, so that going on would be in vain.

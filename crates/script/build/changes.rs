@@ -4,13 +4,15 @@
 pub const ALL: &[(&str, &str, &str)] = &[
     ("lstate.h", "  lu_mem GCthreshold;", "@@ struct ebb_Limits limits;"),
     ("lstate.c", "  g->frealloc = f;", "@@ g->limits = ebb_no_limits;"),
-    // As in Redis, there are read-only tables, no bytecode is loaded, and `pcall` gives a command's error as text.
+    // As in Redis, there are read-only tables, no bytecode is loaded, `pcall` gives a command's error as text, and a
+    // long string may hold `[[`.
     ("lvm.c", "TValue *oldval = luaH_set(L, h, key);", "TValue *oldval = luaH_set(L, ebb_writable(L, h), key);"),
     ("lapi.c", "luaH_set(L, hvalue(t), L->top-2)", "luaH_set(L, ebb_writable(L, hvalue(t)), L->top-2)"),
     ("lapi.c", "luaH_setnum(L, hvalue(o), n)", "luaH_setnum(L, ebb_writable(L, hvalue(o)), n)"),
     ("lapi.c", "hvalue(obj)->metatable = mt;", "ebb_writable(L, hvalue(obj))->metatable = mt;"),
     ("ldo.c", "((c == LUA_SIGNATURE[0]) ? luaU_undump : luaY_parser)", "luaY_parser"),
     ("lbaselib.c", "status = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0);", "@@ if (status) ebb_unwrap_error(L);"),
+    ("luaconf.h", "#define LUA_COMPAT_LSTR\t\t1", ""),
     // Redis hashes every byte of a string. The same hash gives `pairs` and cjson the same order.
     (
         "lstring.c",
@@ -81,7 +83,14 @@ pub const ALL: &[(&str, &str, &str)] = &[
     ("lvm.c", "if ((L->hookmask & (LUA_MASKLINE | LUA_MASKCOUNT)) &&", "if (0 &&"),
     ("lvm.c", "Protect(luaV_gettable(L, &g, rb, ra));", "if (!ebb_get(&g, rb, ra)) @@"),
     ("lvm.c", "Protect(luaV_gettable(L, RB(i), RKC(i), ra));", "if (!ebb_get(RB(i), RKC(i), ra)) @@"),
+    ("lvm.c", "Protect(luaV_gettable(L, rb, RKC(i), ra));", "if (!ebb_get(rb, RKC(i), ra)) @@"),
     ("lvm.c", "Protect(luaV_settable(L, ra, RKB(i), RKC(i)));", "if (!ebb_set(L, ra, RKB(i), RKC(i))) @@"),
+    ("lvm.c", "Protect(luaD_call(L, cb, GETARG_C(i)));", "L->savedpc = pc; if (!ebb_iterate(L, cb, GETARG_C(i))) @@"),
+    (
+        "lvm.c",
+        "        switch (luaD_precall(L, ra, nresults)) {",
+        "if (b == 2 && nresults == 1 && ebb_call(ra)) { L->top = L->ci->top; continue; } @@",
+    ),
     ("lvm.c", "if (luaV_lessthan(L, RKB(i), RKC(i))", "if (ebb_compare(<, luaV_lessthan, RKB(i), RKC(i))"),
     ("lvm.c", "if (lessequal(L, RKB(i), RKC(i))", "if (ebb_compare(<=, lessequal, RKB(i), RKC(i))"),
     ("lgc.c", "(g->estimate/100) * g->gcpause)", "(g->estimate/100) * g->gcpause + EBB_GARBAGE_ALLOWED)"),

@@ -5,6 +5,7 @@
 #define LUA_CORE
 #define LUA_USE_ULONGJMP
 
+#include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -210,4 +211,43 @@ int ebb_sequence_len(lua_State *L, int slot) {
   int len = 0;
   while (!ttisnil(luaH_getnum(table, len + 1))) len++;
   return len;
+}
+
+int ebb_is_read_only(lua_State *L, int slot) {
+  return is_read_only(table_at(L, slot));
+}
+
+/* The code of a function that is written in Lua, or NULL. */
+const Proto *ebb_code(lua_State *L, int slot) {
+  const TValue *value = index2adr(L, slot);
+  return isLfunction(value) ? clvalue(value)->l.p : NULL;
+}
+
+/* The functions that are written directly inside `code`, in their order, and then NULL. */
+const Proto *ebb_inner_code(const Proto *code, int index) {
+  return index < code->sizep ? code->p[index] : NULL;
+}
+
+static int assigns_upvalue(const Proto *code, int upvalue) {
+  for (const Instruction *at = code->code; at < code->code + code->sizecode; at++) {
+    OpCode operation = GET_OPCODE(*at);
+    if (operation == OP_SETUPVAL && GETARG_B(*at) == upvalue) return 1;
+    /* Its count stands in place of the next instruction. */
+    if (operation == OP_SETLIST && GETARG_C(*at) == 0) at++;
+    if (operation != OP_CLOSURE) continue;
+    /* One instruction follows for each upvalue of the inner function, and says where that comes from. */
+    const Proto *inner = code->p[GETARG_Bx(*at)];
+    for (int index = 0; index < inner->nups; index++) {
+      at++;
+      if (GET_OPCODE(*at) == OP_GETUPVAL && GETARG_B(*at) == upvalue && assigns_upvalue(inner, index)) return 1;
+    }
+  }
+  return 0;
+}
+
+/* Pushes an upvalue of a function, and returns whether the function may assign to it. Past the last, returns -1. */
+int ebb_push_upvalue(lua_State *L, int slot, int index) {
+  if (!lua_getupvalue(L, slot, index + 1)) return -1;
+  const Proto *code = ebb_code(L, slot);
+  return code ? assigns_upvalue(code, index) : lua_tocfunction(L, slot) == gmatch_aux;
 }

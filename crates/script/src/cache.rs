@@ -11,14 +11,14 @@ use parking_lot::RwLock;
 
 use crate::Error;
 use crate::libraries::JsonSettings;
-use crate::source::{self, Argument, Flags};
+use crate::source::{self, Flags, Judge};
 
 /// Scripts that only EVAL has seen are forgotten past either limit, the least recently used first.
 const MAX_EVALUATED_SCRIPTS: usize = 500;
 const MAX_EVALUATED_BYTES: usize = 32 << 20;
 
 /// Scripts and caches have ids that are unique in the process, and never 0. One thread may serve several caches.
-fn new_id() -> u64 {
+pub(crate) fn new_id() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Relaxed)
 }
@@ -99,7 +99,7 @@ pub struct Statistics {
 
 pub struct Cache {
     id: u64,
-    is_confined: fn(&[Argument]) -> bool,
+    is_confined: Judge,
     contents: RwLock<Contents>,
     /// Counts insertions. It is the clock of recency, so that running a script seldom writes to shared memory.
     inserted: AtomicU64,
@@ -115,8 +115,7 @@ struct Contents {
 }
 
 impl Cache {
-    /// `is_confined` says whether a command with these arguments reaches no key but those marked as declared.
-    pub fn new(is_confined: fn(&[Argument]) -> bool) -> Self {
+    pub fn new(is_confined: Judge) -> Self {
         let (contents, inserted, json) = Default::default();
         Self { id: new_id(), is_confined, contents, inserted, json }
     }

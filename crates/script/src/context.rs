@@ -2,7 +2,7 @@
 
 use resp::{Reply, Span};
 
-use crate::libraries::{JsonSettings, Random};
+use crate::libraries::{JsonSettings, Random, Registered};
 use crate::limits::Limits;
 use crate::vm::Stack;
 
@@ -14,12 +14,16 @@ pub struct Context<'a, 'host> {
     pub scratch: &'a mut Scratch,
     pub random: Option<Random>,
     pub json: &'a JsonSettings,
+    /// Only while a library's own code runs.
+    pub registered: Option<&'a mut Registered>,
+    /// That code has run before, and has logged what it had to say.
+    pub is_quiet: bool,
 }
 
 impl<'a, 'host> Context<'a, 'host> {
     #[inline]
     pub fn new(limits: &'a Limits<'host>, scratch: &'a mut Scratch, json: &'a JsonSettings) -> Self {
-        Self { limits, scratch, random: None, json }
+        Self { limits, scratch, random: None, json, registered: None, is_quiet: false }
     }
 }
 

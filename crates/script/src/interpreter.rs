@@ -33,7 +33,7 @@ pub struct Interpreter {
 
 impl Default for Interpreter {
     fn default() -> Self {
-        Self { sandbox: Sandbox::new(), loaded: AHashMap::new(), loaded_bytes: 0, prune_above: LEAST_TO_PRUNE }
+        Self { sandbox: Sandbox::for_scripts(), loaded: AHashMap::new(), loaded_bytes: 0, prune_above: LEAST_TO_PRUNE }
     }
 }
 

@@ -1,11 +1,13 @@
 //! The sandbox for Redis's Lua scripts. It knows nothing of the server: commands go to a [`Host`].
 //!
 //! One [`Cache`] holds the scripts for all threads, and each thread compiles and runs them in its own [`Interpreter`].
+//! One [`Catalog`] holds the libraries of functions, each with interpreters of its own.
 
 mod cache;
 mod context;
 mod convert;
 mod error;
+mod functions;
 mod interpreter;
 mod libraries;
 mod limits;
@@ -17,12 +19,13 @@ mod vm;
 use resp::Reply;
 
 pub use cache::{Cache, Digest, Retention, Script, Statistics};
-pub use error::Error;
+pub use error::{Error, quote};
+pub use functions::{Catalog, CatalogStatistics, Function, FunctionHandle, Library, Policy, RecentFunctions};
 pub use interpreter::Interpreter;
 pub use limits::FREE_BYTES;
 pub use recent::{Handle, Recent};
 pub use sandbox::{Invocation, Loading, Outcome};
-pub use source::{Argument, Flags};
+pub use source::{Argument, Flags, Judge};
 
 /// The stack that a thread needs for the deepest patterns, calls and replies that scripts may have.
 pub const STACK_BYTES: usize = 16 << 20;
@@ -35,7 +38,9 @@ pub trait Host {
     /// Whether the script's user may run the command. The error is the text of an error reply.
     fn is_permitted(&mut self, command: Command) -> Result<bool, &'static str>;
 
-    fn log(&mut self, level: log::Level, message: &[u8]);
+    fn log(&mut self, level: log::Level, message: &[u8]) {
+        log::log!(level, "A script says: {}", String::from_utf8_lossy(message));
+    }
 
     /// Asked when a script uses `math.random` without having seeded it.
     fn random_seed(&mut self) -> u32;

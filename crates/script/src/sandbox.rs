@@ -8,7 +8,7 @@ use resp::{Protocol, Reply};
 
 use crate::context::{Context, Scratch};
 use crate::convert::{self, ALREADY_COUNTED, until_nul};
-use crate::libraries::{self, JsonSettings};
+use crate::libraries::{self, JsonSettings, Registered};
 use crate::limits::Limits;
 use crate::vm::{Failure, GLOBALS, Kept, Kind, Runner, Stack, Vm};
 use crate::{Command, Error, Host};
@@ -38,6 +38,7 @@ pub struct Loading<'a> {
     pub memory_limit: usize,
     /// See [`Host::reserve`].
     pub reserve: &'a mut dyn FnMut(usize) -> bool,
+    pub must_stop: &'a mut dyn FnMut() -> bool,
 }
 
 impl Host for Loading<'_> {
@@ -49,14 +50,12 @@ impl Host for Loading<'_> {
         unreachable!("no command can be named while code loads");
     }
 
-    fn log(&mut self, _: log::Level, _: &[u8]) {}
-
     fn random_seed(&mut self) -> u32 {
         0
     }
 
     fn must_stop(&mut self) -> bool {
-        false
+        (self.must_stop)()
     }
 
     fn reserve(&mut self, bytes: usize) -> bool {
@@ -76,14 +75,46 @@ pub struct Sandbox {
     vm: Vm,
     scratch: Scratch,
     shrink_above: usize,
+    /// A function gets its keys and arguments as parameters, and a script as globals.
+    is_library: bool,
 }
 
 impl Sandbox {
-    pub fn new() -> Self {
-        let mut sandbox = Self { vm: Vm::new(), scratch: Scratch::default(), shrink_above: 0 };
-        let mut host = Loading { memory_limit: usize::MAX, reserve: &mut |_| true };
-        sandbox.load(&Limits::new(&mut host, usize::MAX), libraries::open).expect("the prelude runs");
+    fn new(is_library: bool) -> Self {
+        Self { vm: Vm::new(), scratch: Scratch::default(), shrink_above: 0, is_library }
+    }
+
+    pub fn for_scripts() -> Self {
+        let mut sandbox = Self::new(false);
+        let mut host = Loading { memory_limit: usize::MAX, reserve: &mut |_| true, must_stop: &mut || false };
+        let open = |runner: &mut Runner| libraries::open(runner, false);
+        sandbox.load(&Limits::new(&mut host, usize::MAX), None, false, open).expect("the prelude runs");
         sandbox
+    }
+
+    /// Runs a library's own code. Returns what it registered, and that code as a function.
+    pub fn for_library(source: &[u8], limits: &Limits, is_quiet: bool) -> Result<(Self, Registered, Kept), Error> {
+        let (mut sandbox, mut registered, mut main) = (Self::new(true), Registered::default(), None);
+        let outcome = sandbox.load(limits, Some(&mut registered), is_quiet, |runner| {
+            libraries::open(runner, true)?;
+            let add_other_globals = runner.stack.top();
+            runner.compile(source, c"@user_function")?;
+            runner.stack.push_copy(add_other_globals + 1);
+            main = Some(runner.stack.keep());
+            runner.call(0);
+            runner.stack.truncate(add_other_globals);
+            runner.call(0);
+            Ok(())
+        });
+        match outcome {
+            Ok(()) => Ok((sandbox, registered, main.expect("it was kept"))),
+            Err(Error::Syntax(problem)) => Err(Error::LibrarySyntax(problem)),
+            Err(other) => Err(other),
+        }
+    }
+
+    pub fn stack(&mut self) -> Stack<'_> {
+        self.vm.stack()
     }
 
     pub fn used_memory(&self) -> usize {
@@ -93,7 +124,7 @@ impl Sandbox {
     /// Returns the function and about how many bytes it takes.
     pub fn compile(&mut self, source: &[u8], name: &CStr, limits: &Limits) -> Result<(Kept, usize), Error> {
         let (before, mut function) = (self.vm.heap_bytes(), None);
-        let outcome = self.load(limits, |runner| {
+        let outcome = self.load(limits, None, false, |runner| {
             runner.compile(source, name)?;
             function = Some(runner.stack.keep());
             Ok(())
@@ -106,13 +137,21 @@ impl Sandbox {
         self.vm.forget(function);
     }
 
-    fn load(&mut self, limits: &Limits, work: impl FnMut(&mut Runner) -> Result<(), Failure>) -> Result<(), Error> {
+    fn load(
+        &mut self,
+        limits: &Limits,
+        registered: Option<&mut Registered>,
+        is_quiet: bool,
+        work: impl FnMut(&mut Runner) -> Result<(), Failure>,
+    ) -> Result<(), Error> {
         let json = JsonSettings::default();
-        let outcome = self.vm.run(&mut Context::new(limits, &mut self.scratch, &json), work);
+        let mut context = Context { registered, is_quiet, ..Context::new(limits, &mut self.scratch, &json) };
+        let outcome = self.vm.run(&mut context, work);
         let text = |stack: &mut Stack| String::from_utf8_lossy(&error_text(stack)).into_owned();
         let outcome = outcome.map_err(|failure| match failure {
             Failure::Memory => Error::OutOfMemory,
             Failure::Stopped => Error::Killed,
+            Failure::Raised if self.is_library => Error::Registering(text(&mut self.vm.stack())),
             Failure::Syntax | Failure::Raised => Error::Syntax(text(&mut self.vm.stack()).split_off("ERR ".len())),
         });
         self.end_run(limits);
@@ -129,16 +168,18 @@ impl Sandbox {
         reply: &mut Reply,
     ) -> Outcome {
         let Invocation { mut words, key_count, .. } = invocation;
-        let start = reply.mark();
+        let (start, is_library) = (reply.mark(), self.is_library);
         self.scratch.reply.protocol = Protocol::Resp2;
         let result = self.vm.run(&mut Context::new(limits, &mut self.scratch, callee.json), |runner| {
             let stack = &mut runner.stack;
             stack.push_kept(callee.function);
             push_list(stack, words.by_ref().take(key_count));
-            stack.set_field(GLOBALS, "KEYS");
             push_list(stack, words.by_ref());
-            stack.set_field(GLOBALS, "ARGV");
-            runner.call(0);
+            if !is_library {
+                stack.set_field(GLOBALS, "ARGV");
+                stack.set_field(GLOBALS, "KEYS");
+            }
+            runner.call(if is_library { 2 } else { 0 });
             runner.with_scratch(|stack, scratch| {
                 scratch.trim(stack);
                 convert::write_reply(stack, reply, scratch.reply.protocol);
@@ -194,7 +235,7 @@ impl Sandbox {
 
 #[inline]
 fn push_list<'a>(stack: &mut Stack, words: impl ExactSizeIterator<Item = &'a [u8]>) {
-    let list = stack.push_table(words.len());
+    let list = stack.push_table(convert::grown_size(words.len()));
     for (word, index) in words.zip(1..) {
         stack.push_bytes(word);
         stack.set_element(list, index);

@@ -21,8 +21,6 @@ impl Host for Echo {
         Ok(true)
     }
 
-    fn log(&mut self, _: log::Level, _: &[u8]) {}
-
     fn random_seed(&mut self) -> u32 {
         0
     }
@@ -174,7 +172,9 @@ fn compiled_copies_are_bounded() {
     let (cache, mut interpreter) = (cache(), Interpreter::default());
     let mut load = |number, retention: Option<Retention>| {
         let script = cache.prepare(format!("return '{number}{}'", "x".repeat(2000)).as_bytes()).unwrap();
-        interpreter.load(&script, Loading { memory_limit: usize::MAX, reserve: &mut |_| true }).unwrap();
+        interpreter
+            .load(&script, Loading { memory_limit: usize::MAX, reserve: &mut |_| true, must_stop: &mut || false })
+            .unwrap();
         let before = cache.statistics().bytes;
         if let Some(retention) = retention {
             cache.insert(&script, retention);

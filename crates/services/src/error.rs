@@ -39,6 +39,8 @@ pub enum Error {
     WrongPassword,
     #[error("BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.")]
     Busy,
+    #[error("BUSY Redis is busy running a script. You can only call FUNCTION KILL or SHUTDOWN NOSAVE.")]
+    BusyWithFunction,
     #[error("LOADING Redis is loading the dataset in memory")]
     Loading,
     /// The session is suspended, and must try the command again when it resumes.

@@ -14,6 +14,7 @@ mod debug;
 mod diagnostics;
 mod dump;
 mod expiry;
+mod functions;
 mod geo;
 mod hashes;
 mod help;
@@ -57,6 +58,7 @@ pub const FAMILIES: &[&[Command]] = &[
     diagnostics::COMMANDS,
     dump::COMMANDS,
     expiry::COMMANDS,
+    functions::COMMANDS,
     geo::COMMANDS,
     geo::search::COMMANDS,
     hashes::COMMANDS,

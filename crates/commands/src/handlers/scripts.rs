@@ -1,11 +1,11 @@
-//! EVAL and SCRIPT, and as much of FUNCTION as a server without functions has.
+//! EVAL and SCRIPT.
 
 use script::{Digest, Retention};
 
 use super::prelude::*;
 use crate::call::Call;
 use crate::reach::Reach;
-use crate::scripts::{self, Naming};
+use crate::scripts::{self, Kind, Naming, Program};
 use crate::server::Server;
 
 declare! { Scripting:
@@ -32,21 +32,6 @@ declare! { Scripting:
     "script|kill" 2 [NOSCRIPT ALLOW_BUSY] [] => Data(kill);
     /// Lists the subcommands.
     "script|help" 2 [LOADING] [] => Data(help);
-
-    /// Commands for functions, of which there are never any.
-    "function" -2 [] [] => Data(container);
-    /// Returns an empty list.
-    "function|list" -2 [NOSCRIPT] [] => Data(list_functions);
-    /// Does nothing.
-    "function|flush" -2 [NOSCRIPT WRITE] [] => Data(flush_functions);
-    /// Fails: functions are not supported.
-    "function|load" -3 [NOSCRIPT WRITE] [] => Data(no_functions);
-    /// Lists the subcommands.
-    "function|help" 2 [LOADING] [] => Data(help);
-    /// Fails: functions are not supported.
-    "fcall" -3 [NOSCRIPT] [READ_UPDATE.counted(2, 1)] => Data(no_functions);
-    /// Fails: functions are not supported.
-    "fcall_ro" -3 [NOSCRIPT READONLY] [READ.counted(2, 1)] => Data(no_functions);
 }
 
 fn eval(cx: &mut Context, session: &mut Session, args: Args) -> Result<()> {
@@ -59,15 +44,20 @@ fn evalsha(cx: &mut Context, session: &mut Session, args: Args) -> Result<()> {
 
 fn evaluate(cx: &mut Context, session: &mut Session, mut args: Args, naming: Naming) -> Result<()> {
     let name = args.bytes()?;
-    let key_count = usize::try_from(args.integer()?).map_err(|_| Error::Message("Number of keys can't be negative"))?;
-    if key_count > args.len() {
-        return Err(Error::Message("Number of keys can't be greater than number of args"));
-    }
+    let key_count = key_count(args.integer()?, &args)?;
     let script = cx.server.scripts.find(naming, name)?;
     if !cx.server.scripts.cache.touch(&script) {
         scripts::admit(cx, session, &script, Retention::Evaluated)?;
     }
-    scripts::run(cx, session, &script, args, key_count)
+    scripts::run(cx, session, Program::Script(&script), args, key_count)
+}
+
+pub fn key_count(announced: i64, words: &Args) -> Result<usize> {
+    match usize::try_from(announced) {
+        Ok(count) if count <= words.len() => Ok(count),
+        Ok(_) => Err(Error::Message("Number of keys can't be greater than number of args")),
+        Err(_) => Err(Error::Message("Number of keys can't be negative")),
+    }
 }
 
 fn reach_of_eval(reach: &mut Reach, _: &Session, call: Call) {
@@ -105,7 +95,7 @@ fn exists(cx: &mut Context, args: Args) -> Result<()> {
     Ok(())
 }
 
-fn is_flush_mode(mut args: Args) -> bool {
+pub fn is_flush_mode(mut args: Args) -> bool {
     args.is_empty() || ((args.accept("SYNC") || args.accept("ASYNC")) && args.is_empty())
 }
 
@@ -119,24 +109,7 @@ fn flush(cx: &mut Context, session: &mut Session, args: Args) -> Result<()> {
 }
 
 fn kill(cx: &mut Context, _: Args) -> Result<()> {
-    cx.server.scripts.supervisor.kill()?;
+    cx.server.scripts.supervisor.kill(Kind::Script)?;
     cx.reply.ok();
     Ok(())
-}
-
-fn list_functions(cx: &mut Context, _: Args) -> Result<()> {
-    cx.reply.array(0);
-    Ok(())
-}
-
-fn flush_functions(cx: &mut Context, args: Args) -> Result<()> {
-    if !is_flush_mode(args) {
-        return Err(Error::Message("FUNCTION FLUSH only supports SYNC|ASYNC option"));
-    }
-    cx.reply.ok();
-    Ok(())
-}
-
-fn no_functions(_: &mut Context, _: Args) -> Result<()> {
-    Err(Error::Message("ebbcache does not support functions; use EVAL or EVALSHA"))
 }

@@ -56,7 +56,7 @@ fn shutdown(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<(
         }
     }
     if services.conditions().contains(Conditions::BUSY) && saves != Some(false) {
-        return Err(Error::Busy);
+        return Err(cx.server.scripts.supervisor.busy());
     }
     let saves = saves.unwrap_or(!cx.settings().save.is_empty()) && !services.conditions().contains(Conditions::LOADING);
     if saves && !is_forced {

@@ -1,4 +1,4 @@
-//! What a server without replicas or a cluster answers to the commands about them.
+//! What a server without replicas, a cluster or modules answers to the commands about them.
 
 use super::collection::MUST_BE_POSITIVE;
 use super::prelude::*;
@@ -24,6 +24,12 @@ declare! { Server:
     "readwrite" 1 [LOADING FAST] [] => Data(no_cluster), subject: Some(Categories::CONNECTION);
     /// Says that cluster support is disabled.
     "asking" 1 [FAST] [] => Data(no_cluster), subject: Some(Categories::CONNECTION);
+    /// Commands for modules, of which there are never any.
+    "module" -2 [] [] => Data(container);
+    /// Returns an empty list.
+    "module|list" 2 [ADMIN NOSCRIPT] [] => Data(list_modules);
+    /// Lists the subcommands.
+    "module|help" 2 [LOADING] [] => Data(help);
     /// Returns the server's version.
     "lolwut" -1 [READONLY FAST] [] => Data(lolwut);
 }
@@ -67,6 +73,11 @@ fn waitaof(cx: &mut Context, mut args: Args) -> Result<()> {
 
 fn no_cluster(_: &mut Context, _: Args) -> Result<()> {
     Err(Error::Message("This instance has cluster support disabled"))
+}
+
+fn list_modules(cx: &mut Context, _: Args) -> Result<()> {
+    cx.reply.array(0);
+    Ok(())
 }
 
 fn lolwut(cx: &mut Context, _: Args) -> Result<()> {

@@ -1,16 +1,22 @@
-//! Scripts. Each runs on its client's loop as a joint step, in that thread's interpreter.
+//! Scripts and functions. Each runs on its client's loop as a joint step.
 
 mod confinement;
+mod libraries;
 mod run;
 mod supervisor;
 
 use std::cell::RefCell;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
-pub use run::{admit, run};
-use script::{Cache, Handle, Interpreter, Recent};
+pub use libraries::{
+    LOAD_TIMEOUT, RESTORE_TIMEOUT, add_libraries, admit_library, load_library, prepare_library, recount_libraries,
+};
+pub use run::{Program, admit, run};
+use script::{Cache, Catalog, FunctionHandle, Handle, Interpreter, Recent, RecentFunctions};
+pub use supervisor::Kind;
 use supervisor::Supervisor;
 
 use services::ShardId;
@@ -18,6 +24,7 @@ use services::error::{Error, Result};
 
 thread_local! {
     static RECENT: RefCell<Recent> = RefCell::default();
+    static RECENT_FUNCTIONS: RefCell<RecentFunctions> = RefCell::default();
     static INTERPRETER: RefCell<Interpreter> = RefCell::default();
 }
 
@@ -30,6 +37,9 @@ pub enum Naming {
 
 pub struct Scripts {
     pub cache: Cache,
+    pub catalog: Arc<Catalog>,
+    /// The bytes that the budget counts for the catalog.
+    counted_for_libraries: AtomicUsize,
     pub supervisor: Supervisor,
     /// What each loop's interpreter holds, in bytes.
     interpreter_memory: Box<[CachePadded<AtomicUsize>]>,
@@ -41,6 +51,8 @@ impl Scripts {
     pub fn new(loops: usize) -> Self {
         Self {
             cache: Cache::new(confinement::reaches_only_declared_keys),
+            catalog: Arc::new(Catalog::new(confinement::reaches_only_declared_keys, loops)),
+            counted_for_libraries: AtomicUsize::new(0),
             supervisor: Supervisor::default(),
             interpreter_memory: (0..loops).map(|_| CachePadded::default()).collect(),
             seeds: AtomicU64::new(0),
@@ -54,6 +66,10 @@ impl Scripts {
                 .with_digest(&self.cache, name)
                 .ok_or_else(|| Error::text("NOSCRIPT No matching script. Please use EVAL.")),
         })
+    }
+
+    pub fn function(&self, name: &[u8]) -> Option<FunctionHandle> {
+        RECENT_FUNCTIONS.with_borrow_mut(|recent| recent.find(&self.catalog, name))
     }
 
     /// The other loops let go of their compiled copies as they compile new ones.

@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use resp::Reply;
-use script::{Invocation, Loading, Outcome, Retention, Script};
+use script::{FunctionHandle, Invocation, Loading, Outcome, Retention, Script};
 use settings::Settings;
 
-use super::supervisor::Progress;
+use super::supervisor::{Progress, Request};
 use crate::args::Args;
 use crate::call::Call;
 use crate::context::Context;
@@ -24,11 +24,22 @@ use services::spec::Flags;
 use services::users::Scene;
 use services::words::Words;
 
+#[derive(Clone, Copy)]
+pub enum Program<'a> {
+    Script(&'a Arc<Script>),
+    /// With the words of its request after the first.
+    Function(&'a FunctionHandle, Words<'a>),
+}
+
 /// Compiles a script and caches it.
 pub fn admit(cx: &mut Context, session: &Session, script: &Arc<Script>, retention: Retention) -> Result<()> {
     let (scripts, settings) = (&cx.server.scripts, cx.settings());
     if !scripts.cache.touch(script) {
-        let loading = Loading { memory_limit: memory_limit(settings), reserve: &mut |bytes| may_take(settings, bytes) };
+        let loading = Loading {
+            memory_limit: memory_limit(settings),
+            reserve: &mut |bytes| may_take(settings, bytes),
+            must_stop: &mut || false,
+        };
         scripts
             .with_interpreter(session.client.home.id, |interpreter| interpreter.load(script, loading))
             .map_err(super::rejection)?;
@@ -42,9 +53,15 @@ pub fn admit(cx: &mut Context, session: &Session, script: &Arc<Script>, retentio
 }
 
 /// `words` are the keys, then the other arguments. The script's own errors are written as its reply.
-pub fn run(cx: &mut Context, session: &mut Session, script: &Arc<Script>, words: Args, key_count: usize) -> Result<()> {
-    let (env, flags) = (cx.keys.env, script.flags.unwrap_or_default());
-    let declares_writes = script.flags.is_some() && !flags.no_writes;
+pub fn run(cx: &mut Context, session: &mut Session, program: Program, words: Args, key_count: usize) -> Result<()> {
+    let (declared, request) = match program {
+        Program::Script(script) => (script.flags, None),
+        Program::Function(function, words) => {
+            (Some(function.flags), Some(Request { command: cx.command.name, name: &function.name, words }))
+        }
+    };
+    let (env, flags) = (cx.keys.env, declared.unwrap_or_default());
+    let declares_writes = declared.is_some() && !flags.no_writes;
     if declares_writes && cx.command.is(Flags::READONLY) {
         return Err(Error::Message("Can not execute a script with write flag using *_ro command."));
     } else if declares_writes && session.lacks_memory && !flags.allow_oom {
@@ -59,13 +76,17 @@ pub fn run(cx: &mut Context, session: &mut Session, script: &Arc<Script>, words:
         lacks_memory: session.lacks_memory && !flags.allow_oom,
         least_room: env.services.budget.room().min(0)
             - (env.settings.maxmemory / 8).max(16 << 20).min(memory_limit) as isize,
-        progress: Progress::default(),
+        progress: Progress::new(request),
         session,
     };
     let (scripts, invocation) = (&cx.server.scripts, Invocation { words, key_count, memory_limit });
     let home = bridge.session.client.home.id;
-    let outcome =
-        scripts.with_interpreter(home, |it| it.run(&scripts.cache, script, invocation, &mut bridge, cx.reply));
+    let outcome = match program {
+        Program::Script(script) => {
+            scripts.with_interpreter(home, |it| it.run(&scripts.cache, script, invocation, &mut bridge, cx.reply))
+        }
+        Program::Function(function, _) => function.call(home.index(), invocation, &mut bridge, cx.reply),
+    };
     let Bridge { progress, .. } = bridge;
     progress.finish(cx.server);
     session.db = db;
@@ -78,11 +99,11 @@ pub fn run(cx: &mut Context, session: &mut Session, script: &Arc<Script>, words:
     Ok(())
 }
 
-fn memory_limit(settings: &Settings) -> usize {
+pub fn memory_limit(settings: &Settings) -> usize {
     if settings.script_memory_limit == 0 { usize::MAX } else { settings.script_memory_limit }
 }
 
-fn may_take(settings: &Settings, bytes: usize) -> bool {
+pub fn may_take(settings: &Settings, bytes: usize) -> bool {
     settings.maxmemory == 0 || bytes <= (settings.maxmemory / 4).max(16 << 20)
 }
 
@@ -95,7 +116,7 @@ struct Bridge<'a> {
     lacks_memory: bool,
     /// Nothing is evicted under a script's feet, so its writes may overdraw `maxmemory`, but only down to here.
     least_room: isize,
-    progress: Progress,
+    progress: Progress<'a>,
 }
 
 impl Bridge<'_> {
@@ -180,10 +201,6 @@ impl script::Host for Bridge<'_> {
             None if TABLE.reject(words).command.is_some() => Err("ERR Wrong number of args for redis.acl_check_cmd()"),
             None => Err("ERR Invalid command passed to redis.acl_check_cmd()"),
         }
-    }
-
-    fn log(&mut self, level: log::Level, message: &[u8]) {
-        log::log!(level, "A script says: {}", String::from_utf8_lossy(message));
     }
 
     fn random_seed(&mut self) -> u32 {

@@ -1,4 +1,4 @@
-//! Scripts that run long: the BUSY condition, and SCRIPT KILL. A short script is never known here.
+//! Scripts that run long: the BUSY condition, SCRIPT KILL and FUNCTION KILL. A short script is never known here.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use crate::server::Server;
 use services::Conditions;
 use services::error::{Error, Result};
+use services::words::Words;
 use services::{Env, Services};
 
 /// After the first of these a script can be killed, even if others are not told yet that the server is busy.
@@ -20,12 +21,60 @@ const READING: u8 = 0;
 const WRITING: u8 = 1;
 const KILLED: u8 = 2;
 
+/// FUNCTION STATS shows no more of a command than this.
+const MOST_BYTES_SHOWN: usize = 64 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Script,
+    Function,
+}
+
+impl Kind {
+    /// It names the command that would help.
+    fn busy(self) -> Error {
+        if self == Self::Script { Error::Busy } else { Error::BusyWithFunction }
+    }
+}
+
+/// A call of a function.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub command: &'static str,
+    pub name: &'a str,
+    pub words: Words<'a>,
+}
+
+pub struct RunningFunction {
+    pub name: String,
+    pub command: Vec<Vec<u8>>,
+    /// An uptime.
+    pub since: Duration,
+}
+
+impl RunningFunction {
+    fn new(Request { command, name, words }: Request, since: Duration) -> Arc<Self> {
+        let mut bytes = 0;
+        let shown = words.iter().take_while(|word| {
+            bytes += size_of::<Vec<u8>>() + word.len();
+            bytes <= MOST_BYTES_SHOWN
+        });
+        let command = [command.as_bytes()].into_iter().chain(shown).map(<[u8]>::to_vec).collect();
+        Arc::new(Self { name: name.into(), command, since })
+    }
+}
+
 struct LongRun {
+    function: Option<Arc<RunningFunction>>,
     state: AtomicU8,
     is_overdue: AtomicBool,
 }
 
 impl LongRun {
+    fn kind(&self) -> Kind {
+        if self.function.is_some() { Kind::Function } else { Kind::Script }
+    }
+
     /// Returns whether it is now in that state.
     fn enter(&self, state: u8) -> bool {
         self.state.compare_exchange(READING, state, Relaxed, Relaxed).err().is_none_or(|present| present == state)
@@ -39,18 +88,34 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    /// Kills every long run that has written nothing.
-    pub fn kill(&self) -> Result<()> {
+    /// Kills every long run of that kind that has written nothing.
+    pub fn kill(&self, kind: Kind) -> Result<()> {
         let runs = self.runs.lock();
-        if runs.is_empty() {
-            return Err(Error::text("NOTBUSY No scripts in execution right now."));
-        } else if runs.iter().filter(|run| run.enter(KILLED)).count() == 0 {
-            return Err(Error::text(
+        if runs.iter().filter(|run| run.kind() == kind && run.enter(KILLED)).count() > 0 {
+            return Ok(());
+        }
+        Err(match runs.iter().find(|run| run.state.load(Relaxed) != WRITING) {
+            Some(other) => other.kind().busy(),
+            None if runs.is_empty() => Error::text("NOTBUSY No scripts in execution right now."),
+            None => Error::text(
                 "UNKILLABLE Sorry the script already executed write commands against the dataset. You can either \
                  wait the script termination or kill the server in a hard way using the SHUTDOWN NOSAVE command.",
-            ));
+            ),
+        })
+    }
+
+    /// What other clients are told while one is overdue.
+    pub fn busy(&self) -> Error {
+        self.runs.lock().iter().find(|run| run.is_overdue.load(Relaxed)).map_or(Error::Busy, |run| run.kind().busy())
+    }
+
+    /// The one that has run longest. If there is none but an overdue script, the answer is BUSY.
+    pub fn running_function(&self) -> Result<Option<Arc<RunningFunction>>> {
+        let runs = self.runs.lock();
+        match runs.iter().find_map(|run| run.function.clone()) {
+            None if runs.iter().any(|run| run.is_overdue.load(Relaxed)) => Err(Error::Busy),
+            function => Ok(function),
         }
-        Ok(())
     }
 
     fn update(&self, services: &Services, change: impl FnOnce(&mut Vec<Arc<LongRun>>)) {
@@ -62,7 +127,8 @@ impl Supervisor {
 
 /// One script's side of it.
 #[derive(Default)]
-pub struct Progress {
+pub struct Progress<'a> {
+    request: Option<Request<'a>>,
     pub has_written: bool,
     /// The uptime of its first poll, which comes within microseconds of its start.
     since: Option<Duration>,
@@ -71,7 +137,13 @@ pub struct Progress {
     long_run: Option<Arc<LongRun>>,
 }
 
-impl Progress {
+impl<'a> Progress<'a> {
+    /// There is a request only for a function.
+    #[inline]
+    pub fn new(request: Option<Request<'a>>) -> Self {
+        Self { request, ..Self::default() }
+    }
+
     /// Returns false if it was killed first.
     #[inline]
     pub fn begin_write(&mut self) -> bool {
@@ -89,7 +161,8 @@ impl Progress {
         self.last_look = elapsed;
         let run = self.long_run.get_or_insert_with(|| {
             let state = AtomicU8::new(if self.has_written { WRITING } else { READING });
-            let run = Arc::new(LongRun { state, is_overdue: AtomicBool::new(false) });
+            let function = self.request.map(|request| RunningFunction::new(request, uptime - elapsed));
+            let run = Arc::new(LongRun { function, state, is_overdue: AtomicBool::new(false) });
             server.scripts.supervisor.update(&server.services, |runs| runs.push(run.clone()));
             run
         });

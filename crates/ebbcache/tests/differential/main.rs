@@ -40,7 +40,8 @@ fn setting<T: FromStr>(name: &str) -> Option<T> {
 fn seeds() -> impl Iterator<Item = u64> {
     let (start, first) = (Instant::now(), setting("DIFFERENTIAL_SEED").unwrap_or(0));
     let limit = setting("DIFFERENTIAL_SECONDS").map(Duration::from_secs);
-    (first..).take_while(move |&seed| limit.map_or(seed - first < SEEDS, |limit| seed == first || start.elapsed() < limit))
+    (first..)
+        .take_while(move |&seed| limit.map_or(seed - first < SEEDS, |limit| seed == first || start.elapsed() < limit))
 }
 
 fn start_redis() -> Subject {

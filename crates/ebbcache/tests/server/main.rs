@@ -6,6 +6,7 @@ mod collections;
 mod doctor;
 mod expiry;
 mod faults;
+mod functions;
 mod lifecycle;
 mod limits;
 mod memory;

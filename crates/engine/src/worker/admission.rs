@@ -87,7 +87,7 @@ impl Runner<'_> {
         } else if conditions.contains(Conditions::LOADING) && !command.is(Flags::LOADING) {
             return Err(Error::Loading);
         } else if (self.is_nested || conditions.contains(Conditions::BUSY)) && !command.is(Flags::ALLOW_BUSY) {
-            return Err(Error::Busy);
+            return Err(self.engine().server.scripts.supervisor.busy());
         }
         let queued = session.transaction.as_ref().filter(|_| runs_transaction(command));
         let flags = queued.map_or(command.flags, |transaction| transaction.flags);

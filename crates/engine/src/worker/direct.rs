@@ -181,10 +181,13 @@ impl Runner<'_> {
         others: &mut dyn FnMut(),
     ) -> Result<Result<Duration>> {
         let (engine, session) = (self.engine(), &mut connection.session);
-        if !self.holds_everything() {
-            let mut reach = Reach::nothing(&engine.server);
-            reach.add_call(session, call);
-            self.lease(&reach)?;
+        // A function may be replaced by one that reaches further, up to the moment when its shards are held.
+        for _ in 0..=usize::from(call.command.reach.is_some()) {
+            if !self.holds_everything() {
+                let mut reach = Reach::nothing(&engine.server);
+                reach.add_call(session, call);
+                self.lease(&reach)?;
+            }
         }
         // A pause that began since the call was admitted has been acknowledged, so the call must be admitted again.
         if engine.services().is_paused() && !self.was_paused {

@@ -151,7 +151,7 @@ impl<'e> Runner<'e> {
 
     fn lock(&self, id: ShardId) -> Result<Lease> {
         if self.is_nested {
-            return Err(Error::Busy);
+            return Err(self.engine().server.scripts.supervisor.busy());
         }
         loop {
             let is_taken = || self.engine().server.shards.cell(id).shard.is_locked();
@@ -159,7 +159,7 @@ impl<'e> Runner<'e> {
             if let Some(lease) = self.engine().server.shards.cell(id).shard.try_lock_arc_for(PATIENCE) {
                 return Ok(lease);
             } else if self.engine().services().conditions().contains(Conditions::BUSY) {
-                return Err(Error::Busy);
+                return Err(self.engine().server.scripts.supervisor.busy());
             }
         }
     }

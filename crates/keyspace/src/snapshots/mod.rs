@@ -63,16 +63,20 @@ struct State {
     shutdown: Shutdown,
 }
 
+/// Gives the source of each function library.
+pub type Libraries = Box<dyn Fn() -> Vec<Vec<u8>> + Send + Sync>;
+
 pub struct Snapshots {
     pub pipe: Arc<Pipe>,
     state: Mutex<State>,
     has_begun: Condvar,
+    libraries: Libraries,
 }
 
 impl Snapshots {
-    pub fn new(shards: usize, now: UnixMillis, host: Arc<dyn services::Host>) -> Self {
+    pub fn new(shards: usize, now: UnixMillis, host: Arc<dyn services::Host>, libraries: Libraries) -> Self {
         let state = State { status: Persistence { last_save: now, ..Persistence::default() }, ..State::default() };
-        Self { pipe: Pipe::new(shards, host), state: Mutex::new(state), has_begun: Condvar::new() }
+        Self { pipe: Pipe::new(shards, host), state: Mutex::new(state), has_begun: Condvar::new(), libraries }
     }
 
     /// Every shard must be leased.
@@ -85,6 +89,7 @@ impl Snapshots {
 
     fn begin_locked(&self, state: &mut State, shards: &mut [Lease], env: &Env, purpose: Purpose) {
         let (services, mut summary) = (env.services, Summary::new(env.now));
+        summary.libraries = (self.libraries)();
         for shard in shards.iter() {
             shard.store.databases().for_each(|db| summary.add(db, shard.store.db_stats(db)));
         }

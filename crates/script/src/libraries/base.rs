@@ -2,13 +2,14 @@
 
 use crate::context::Context;
 use crate::convert::until_nul;
-use crate::vm::{Kind, Natives, Raised, Result, Slot, Stack};
+use crate::vm::{Kind, Natives, Raised, Result, Stack};
 
 pub const NATIVES: Natives = &[
     ("random", random),
     ("randomseed", randomseed),
     ("rep", repeat),
     ("refuse_global", refuse_global),
+    ("register_function", super::register::register_function),
     ("set_read_only", set_read_only),
 ];
 
@@ -34,8 +35,8 @@ fn random(stack: &mut Stack, context: &mut Context) -> Result<usize> {
             stack.push_number(fraction);
             return Ok(1);
         }
-        1 => (1, int_argument(stack, 1)?),
-        2 => (int_argument(stack, 1)?, int_argument(stack, 2)?),
+        1 => (1, stack.int_argument(1)?),
+        2 => (stack.int_argument(1)?, stack.int_argument(2)?),
         _ => return Err(stack.fail("wrong number of arguments")),
     };
     if low > high {
@@ -47,14 +48,14 @@ fn random(stack: &mut Stack, context: &mut Context) -> Result<usize> {
 }
 
 fn randomseed(stack: &mut Stack, context: &mut Context) -> Result<usize> {
-    context.random = Some(Random::new(stack.integer_argument(1)? as u32));
+    context.random = Some(Random::new(stack.int_argument(1)? as u32));
     Ok(0)
 }
 
 /// Lua's own takes thrice the memory, and copies byte by byte.
 fn repeat(stack: &mut Stack, context: &mut Context) -> Result<usize> {
     let text = stack.string_argument(1)?;
-    let len = text.len().saturating_mul(int_argument(stack, 2)?.max(0) as usize);
+    let len = text.len().saturating_mul(stack.int_argument(2)?.max(0) as usize);
     let repeated = context.scratch.bytes.emptied().with_room(stack, len);
     repeated.extend_from_slice(&text[..len.min(text.len())]);
     while repeated.len() < len {
@@ -64,11 +65,6 @@ fn repeat(stack: &mut Stack, context: &mut Context) -> Result<usize> {
     }
     stack.push_bytes(repeated);
     Ok(1)
-}
-
-/// C's `int`, which keeps the low bits.
-fn int_argument(stack: &mut Stack, slot: Slot) -> Result<i32> {
-    Ok(stack.integer_argument(slot)? as i32)
 }
 
 /// The `__index` of the globals.

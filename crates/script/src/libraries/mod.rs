@@ -5,18 +5,21 @@ mod bit;
 mod json;
 mod msgpack;
 mod redis;
+mod register;
 mod structs;
 
 pub use base::Random;
 pub use json::Settings as JsonSettings;
+pub use register::{Registered, Registration};
 
 use crate::vm::{Failure, Runner};
 
 /// How deep a reply, JSON or MessagePack may nest, whatever a script asks for. Redis's stack ends a little sooner.
 pub const MAX_NESTING: usize = 8000;
 
-/// Gives a new state the globals that scripts find.
-pub fn open(runner: &mut Runner) -> Result<(), Failure> {
+/// Gives a new state the globals that scripts find. One for a library has only those for its own code, until the
+/// function that this pushes is called.
+pub fn open(runner: &mut Runner, is_library: bool) -> Result<(), Failure> {
     runner.compile(include_bytes!("prelude.lua"), c"=prelude")?;
     let stack = &mut runner.stack;
     let natives = stack.push_natives(base::NATIVES, None);
@@ -27,7 +30,8 @@ pub fn open(runner: &mut Runner) -> Result<(), Failure> {
     }
     json::push_module(stack, None);
     stack.set_field(natives, "cjson");
-    runner.call(1);
+    stack.push_boolean(is_library);
+    runner.call(2);
     Ok(())
 }
 

@@ -6,6 +6,7 @@ use resp::{Protocol, Span};
 
 use crate::context::{Context, Scratch};
 use crate::convert::{push_reply, push_wrapped, until_nul};
+use crate::vm::number::truncate;
 use crate::vm::{Kind, Natives, Raised, Result, Stack};
 use crate::{Command, Digest};
 
@@ -154,7 +155,7 @@ fn set_repl(stack: &mut Stack, _: &mut Context) -> Result<usize> {
     if stack.argument_count() != 1 {
         return Err(refuse(stack, "ERR redis.set_repl() requires one argument."));
     }
-    if !(0..=3).contains(&(stack.number(1).unwrap_or_default() as i64)) {
+    if !(0..=3).contains(&truncate(stack.number(1).unwrap_or_default())) {
         return Err(refuse(stack, "ERR Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE."));
     }
     Ok(0)
@@ -165,7 +166,7 @@ fn log(stack: &mut Stack, context: &mut Context) -> Result<usize> {
     if stack.argument_count() < 2 {
         return Err(refuse(stack, "ERR redis.log() requires two arguments or more."));
     }
-    let level = match stack.number(1).map(|level| level as i64) {
+    let level = match stack.number(1).map(truncate) {
         Some(0) => Level::Trace,
         Some(1) => Level::Debug,
         Some(2) => Level::Info,
@@ -176,6 +177,8 @@ fn log(stack: &mut Stack, context: &mut Context) -> Result<usize> {
     let message = context.scratch.bytes.emptied().with_room(stack, MAX_MESSAGE_BYTES);
     let words = (2..=stack.argument_count()).filter_map(|slot| stack.argument_bytes(slot));
     message.extend(words.flat_map(|word| b" ".iter().chain(word)).skip(1).take(MAX_MESSAGE_BYTES));
-    context.limits.host().log(level, message);
+    if !context.is_quiet {
+        context.limits.host().log(level, message);
+    }
     Ok(0)
 }

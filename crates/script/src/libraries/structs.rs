@@ -24,6 +24,8 @@ struct Format<'a> {
     rest: &'a [u8],
     is_big_endian: bool,
     max_alignment: usize,
+    /// `struct.size` passes over letters and digits that mean nothing.
+    is_lenient: bool,
 }
 
 impl<'a> Format<'a> {
@@ -32,6 +34,7 @@ impl<'a> Format<'a> {
             rest: until_nul(stack.string_argument(1)?),
             is_big_endian: cfg!(target_endian = "big"),
             max_alignment: 1,
+            is_lenient: false,
         })
     }
 
@@ -73,6 +76,7 @@ impl<'a> Format<'a> {
                 alignment if alignment.is_power_of_two() => self.max_alignment = alignment,
                 other => return Err(stack.fail(format_args!("alignment {other} is not a power of 2"))),
             },
+            _ if self.is_lenient && option.is_ascii_alphanumeric() => {}
             _ => return Err(stack.bad_argument(1, format_args!("invalid format option '{}'", option.escape_ascii()))),
         }
         Ok(())
@@ -116,6 +120,8 @@ fn pack(stack: &mut Stack, context: &mut Context) -> Result<usize> {
     let mut format = Format::new(stack)?;
     let buffer = context.scratch.bytes.emptied();
     let mut slot = 1;
+    // As in Redis, the first argument that is missing is reported as nil.
+    stack.push_nil();
     while let Some((item, size)) = format.next(stack)? {
         slot += i32::from(item != Item::Padding);
         let is_text = matches!(item, Item::Characters | Item::NulTerminated);
@@ -146,9 +152,12 @@ fn pack(stack: &mut Stack, context: &mut Context) -> Result<usize> {
 fn unpack(stack: &mut Stack, _: &mut Context) -> Result<usize> {
     let (mut format, data) = (Format::new(stack)?, stack.string_argument(2)?);
     let mut offset = match stack.integer_argument_or(3, 1)? {
-        position @ 1.. => position as usize - 1,
-        _ => return Err(stack.bad_argument(3, "offset must be 1 or greater")),
+        0 => return Err(stack.bad_argument(3, "offset must be 1 or greater")),
+        position => (position as usize - 1).min(data.len() + 1),
     };
+    if offset > data.len() && !format.rest.is_empty() {
+        return Err(stack.bad_argument(2, "data string too short"));
+    }
     while let Some((item, mut size)) = format.next(stack)? {
         offset = format.aligned(offset, item, size);
         if item == Item::Characters && size == 0 {
@@ -185,7 +194,7 @@ fn pop_size(stack: &mut Stack) -> Result<usize> {
 }
 
 fn size(stack: &mut Stack, _: &mut Context) -> Result<usize> {
-    let (mut format, mut total) = (Format::new(stack)?, 0);
+    let (mut format, mut total) = (Format { is_lenient: true, ..Format::new(stack)? }, 0);
     while let Some((item, size)) = format.next(stack)? {
         match (item, size) {
             (Item::NulTerminated, _) => return Err(stack.bad_argument(1, "option 's' has no fixed size")),

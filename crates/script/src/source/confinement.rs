@@ -2,10 +2,13 @@
 //!
 //! One pass over Lua 5.1's grammar follows the few values that matter: the `redis` table, its `call` and `pcall`,
 //! KEYS, its elements and string literals, directly or through locals that are never assigned again. The proof is
-//! given up as soon as `redis.call` or KEYS goes anywhere that the pass cannot follow.
-//! Giving up is always safe: the script then runs with every shard.
+//! lost as soon as `redis.call` or KEYS goes anywhere that the pass cannot follow. That is always safe: the script then
+//! runs with every shard.
+//!
+//! In a library, each outermost function is judged by itself, with its first parameter in the place of KEYS.
 
 use std::iter::Peekable;
+use std::mem;
 
 use ahash::AHashSet;
 
@@ -28,18 +31,61 @@ pub enum Argument<'a> {
     Unknowns,
 }
 
-/// The answer holds if `source` compiles. `call_is_confined` judges each command that it may send.
-pub fn is_confined(source: &[u8], call_is_confined: fn(&[Argument]) -> bool) -> bool {
-    if source.len() > MAX_SOURCE_BYTES {
-        return false;
+/// Says whether a command with these arguments reaches no key but those marked as declared.
+pub type Judge = fn(&[Argument]) -> bool;
+
+/// What the pass finds in a script, or in a function with all that is written inside it.
+#[derive(Clone, Copy, Default)]
+pub struct Findings {
+    /// It may reach any key.
+    strays: bool,
+    uses_keys: bool,
+    /// Its table of keys may be changed.
+    spoils_keys: bool,
+    has_functions: bool,
+}
+
+impl Findings {
+    /// When the server calls it.
+    pub fn keeps_to_its_keys(self) -> bool {
+        !(self.strays || (self.uses_keys && self.spoils_keys))
     }
-    // A function may assign to a local after another has read it, so a first pass only collects the assignments.
+
+    /// Whoever calls it.
+    pub fn reaches_no_key(self) -> bool {
+        !self.strays && !self.uses_keys
+    }
+
+    /// A function that it makes could take its keys into a later call.
+    pub fn may_leave_keys_behind(self) -> bool {
+        self.uses_keys && self.has_functions
+    }
+}
+
+/// The answer holds if `source` compiles.
+pub fn is_confined(source: &[u8], judge: Judge) -> bool {
+    examine(source, judge, false).is_some_and(|(script, _)| script.keeps_to_its_keys())
+}
+
+/// The findings in each outermost function, in their order.
+pub fn examine_library(source: &[u8], judge: Judge) -> Option<Vec<Findings>> {
+    examine(source, judge, true).map(|(_, functions)| functions)
+}
+
+fn examine(source: &[u8], judge: Judge, is_library: bool) -> Option<(Findings, Vec<Findings>)> {
+    if source.len() > MAX_SOURCE_BYTES {
+        return None;
+    }
     let mut assigned = AHashSet::new();
-    [|_: &[Argument]| true, call_is_confined].into_iter().all(|judge| {
-        let tokens = Lexer::new(source).peekable();
-        let mut pass = Pass { tokens, scope: Vec::new(), declared: 0, assigned: &mut assigned, depth: 0, judge };
-        pass.block().is_some() && pass.tokens.next().is_none()
-    })
+    let mut pass = |judge| {
+        let (tokens, assigned) = (Lexer::new(source).peekable(), &mut assigned);
+        let (scope, declared, depth, found, functions) = Default::default();
+        let mut pass = Pass { tokens, scope, declared, assigned, depth, judge, found, functions, is_library };
+        pass.block().filter(|()| pass.tokens.next().is_none()).map(|()| (pass.found, pass.functions))
+    };
+    // A function may assign to a local after another has read it, so a first pass only collects the assignments.
+    pass(|_| true)?;
+    pass(judge)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -59,26 +105,6 @@ enum Value<'a> {
 const UNKNOWN: Value = Value::Data(Argument::Unknown);
 const UNKNOWNS: Value = Value::Data(Argument::Unknowns);
 
-impl<'a> Value<'a> {
-    /// The value as it is handed to code that the pass does not follow.
-    fn escape(self) -> Option<Argument<'a>> {
-        match self {
-            Self::Data(argument) => Some(argument),
-            Self::Unpack | Self::Iterate => Some(Argument::Unknown),
-            Self::Api | Self::Call | Self::Keys | Self::KeyIterator => None,
-        }
-    }
-
-    /// The first of what may be several values.
-    fn first(self) -> Option<Self> {
-        match self {
-            Self::Data(Argument::DeclaredKeys | Argument::Unknowns) => Some(UNKNOWN),
-            Self::KeyIterator => None,
-            single => Some(single),
-        }
-    }
-}
-
 /// What an assignment to an expression would write to.
 #[derive(Clone, Copy)]
 enum Place {
@@ -93,17 +119,41 @@ struct Local<'a> {
     value: Value<'a>,
 }
 
-/// Every method returns `None` to give up.
+/// Every method returns `None` for what is no Lua, or too large.
 struct Pass<'a, 'b> {
     tokens: Peekable<Lexer<'a>>,
     scope: Vec<Local<'a>>,
     declared: usize,
     assigned: &'b mut AHashSet<usize>,
     depth: usize,
-    judge: fn(&[Argument]) -> bool,
+    judge: Judge,
+    found: Findings,
+    functions: Vec<Findings>,
+    /// At the top of a library, outside its functions.
+    is_library: bool,
 }
 
 impl<'a> Pass<'a, '_> {
+    /// The value as it is handed to code that the pass does not follow.
+    fn escape(&mut self, value: Value<'a>) -> Argument<'a> {
+        match value {
+            Value::Data(argument) => return argument,
+            Value::Unpack | Value::Iterate => {}
+            Value::Api | Value::Call => self.found.strays = true,
+            Value::Keys | Value::KeyIterator => self.found.spoils_keys = true,
+        }
+        Argument::Unknown
+    }
+
+    /// The first of what may be several values.
+    fn first(&mut self, value: Value<'a>) -> Value<'a> {
+        match value {
+            Value::Data(Argument::DeclaredKeys | Argument::Unknowns) => UNKNOWN,
+            Value::KeyIterator => Value::Data(self.escape(value)),
+            single => single,
+        }
+    }
+
     fn peek(&mut self) -> &'a [u8] {
         match self.tokens.peek() {
             Some(Token::Word(text) | Token::Symbol(text)) => text,
@@ -144,7 +194,7 @@ impl<'a> Pass<'a, '_> {
     fn declare(&mut self, name: &'a [u8], mut value: Value<'a>) -> Option<()> {
         self.declared += 1;
         if self.assigned.contains(&self.declared) {
-            value.escape()?;
+            self.escape(value);
             value = UNKNOWN;
         }
         self.scope.push(Local { name, id: self.declared, value });
@@ -215,7 +265,9 @@ impl<'a> Pass<'a, '_> {
         let values = self.list(Self::expression)?;
         let over_keys = is_generic && values == [Value::KeyIterator];
         if !over_keys {
-            values.into_iter().try_for_each(|value| value.escape().map(drop))?;
+            for value in values {
+                self.escape(value);
+            }
         }
         for (index, name) in names.into_iter().enumerate() {
             self.declare(name, if over_keys && index == 1 { Value::Data(Argument::DeclaredKey) } else { UNKNOWN })?;
@@ -232,13 +284,16 @@ impl<'a> Pass<'a, '_> {
         }
         let names = self.list(Self::name)?;
         let mut values = if self.accept("=") { self.list(Self::expression)? } else { Vec::new() }.into_iter();
-        names.into_iter().try_for_each(|name| self.declare(name, values.next().unwrap_or(UNKNOWN).first()?))
+        names.into_iter().try_for_each(|name| {
+            let value = self.first(values.next().unwrap_or(UNKNOWN));
+            self.declare(name, value)
+        })
     }
 
     fn function_statement(&mut self) -> Option<()> {
         let (value, place) = self.variable()?;
-        value.escape()?;
-        self.assign(place)?;
+        self.escape(value);
+        self.assign(place);
         while self.accept(".") {
             self.name()?;
         }
@@ -250,15 +305,27 @@ impl<'a> Pass<'a, '_> {
     }
 
     fn function(&mut self, is_method: bool) -> Option<()> {
+        if !self.is_library {
+            self.found.has_functions = true;
+            return self.parameters_and_body(is_method, UNKNOWN);
+        }
+        (self.found, self.is_library) = (Findings::default(), false);
+        self.parameters_and_body(is_method, Value::Keys)?;
+        self.functions.push(self.found);
+        self.is_library = true;
+        Some(())
+    }
+
+    fn parameters_and_body(&mut self, is_method: bool, mut next_value: Value<'a>) -> Option<()> {
         self.nested(|pass| {
             if is_method {
-                pass.declare(b"self", UNKNOWN)?;
+                pass.declare(b"self", mem::replace(&mut next_value, UNKNOWN))?;
             }
             pass.expect("(")?;
             while !pass.accept(")") {
                 if !pass.accept(",") && !pass.accept("...") {
                     let name = pass.name()?;
-                    pass.declare(name, UNKNOWN)?;
+                    pass.declare(name, mem::replace(&mut next_value, UNKNOWN))?;
                 }
             }
             pass.block()?;
@@ -272,22 +339,21 @@ impl<'a> Pass<'a, '_> {
             // Only a call may stand alone.
             return matches!(targets[..], [(UNKNOWNS, _)]).then_some(());
         }
-        targets.into_iter().try_for_each(|(_, place)| self.assign(place))?;
+        targets.into_iter().for_each(|(_, place)| self.assign(place));
         self.list(Self::operand).map(drop)
     }
 
-    fn assign(&mut self, place: Place) -> Option<()> {
+    fn assign(&mut self, place: Place) {
         match place {
             Place::Local(id) => drop(self.assigned.insert(id)),
-            Place::InKeys => return None,
+            Place::InKeys => self.found.spoils_keys = true,
             Place::Elsewhere => {}
         }
-        Some(())
     }
 
     /// An expression whose value goes where the pass does not follow.
     fn operand(&mut self) -> Option<Argument<'a>> {
-        self.expression()?.escape()
+        self.expression().map(|value| self.escape(value))
     }
 
     /// Precedence does not matter: whatever an operator gives is unknown.
@@ -296,8 +362,9 @@ impl<'a> Pass<'a, '_> {
             let mut value = pass.unary()?;
             while is_binary_operator(pass.peek()) {
                 pass.tokens.next();
-                value.escape()?;
-                pass.unary()?.escape()?;
+                let right = pass.unary()?;
+                pass.escape(value);
+                pass.escape(right);
                 value = UNKNOWN;
             }
             Some(value)
@@ -359,7 +426,10 @@ impl<'a> Pass<'a, '_> {
             b"unpack" => Value::Unpack,
             b"pairs" | b"ipairs" => Value::Iterate,
             // The other ways to the globals.
-            b"_G" | b"load" | b"loadstring" => return None,
+            b"_G" | b"load" | b"loadstring" => {
+                self.found.strays = true;
+                UNKNOWN
+            }
             _ => UNKNOWN,
         };
         Some((value, Place::Elsewhere))
@@ -368,7 +438,7 @@ impl<'a> Pass<'a, '_> {
     /// A name or a parenthesis, with all the indexing and calls that follow it.
     fn suffixed(&mut self) -> Option<(Value<'a>, Place)> {
         let (mut value, mut place) = if self.accept("(") {
-            let inner = self.expression()?.first()?;
+            let inner = self.expression().map(|value| self.first(value))?;
             self.expect(")")?;
             (inner, Place::Elsewhere)
         } else {
@@ -378,7 +448,7 @@ impl<'a> Pass<'a, '_> {
             (value, place) = match self.tokens.peek() {
                 Some(Token::Symbol(b"." | b"[")) => self.index(value)?,
                 Some(Token::Symbol(b":")) => {
-                    value.escape()?;
+                    self.escape(value);
                     self.expect(":")?;
                     self.name()?;
                     (self.call(UNKNOWN)?, Place::Elsewhere)
@@ -404,7 +474,10 @@ impl<'a> Pass<'a, '_> {
             (Value::Keys, _) => (Value::Data(Argument::DeclaredKey), Place::InKeys),
             (Value::Api, Argument::Literal(b"call" | b"pcall")) => (Value::Call, Place::Elsewhere),
             (Value::Api, Argument::Literal(_)) => (UNKNOWN, Place::Elsewhere),
-            _ => table.escape().map(|_| (UNKNOWN, Place::Elsewhere))?,
+            _ => {
+                self.escape(table);
+                (UNKNOWN, Place::Elsewhere)
+            }
         })
     }
 
@@ -422,10 +495,19 @@ impl<'a> Pass<'a, '_> {
             _ => {}
         }
         let last = values.len().saturating_sub(1);
-        let escape = |(index, value): (usize, Value<'a>)| if index < last { value.first()? } else { value }.escape();
-        let arguments = values.into_iter().enumerate().map(escape).collect::<Option<Vec<_>>>()?;
-        let is_safe = if function == Value::Call { (self.judge)(&arguments) } else { function.escape().is_some() };
-        is_safe.then_some(UNKNOWNS)
+        let escape = |(index, value)| {
+            let value = if index < last { self.first(value) } else { value };
+            self.escape(value)
+        };
+        let arguments: Vec<_> = values.into_iter().enumerate().map(escape).collect();
+        if function == Value::Call {
+            self.found.strays |= !(self.judge)(&arguments);
+            self.found.uses_keys |=
+                arguments.iter().any(|it| matches!(it, Argument::DeclaredKey | Argument::DeclaredKeys));
+        } else {
+            self.escape(function);
+        }
+        Some(UNKNOWNS)
     }
 }
 

@@ -4,5 +4,5 @@ mod confinement;
 mod lexer;
 mod shebang;
 
-pub use confinement::{Argument, is_confined};
-pub use shebang::{Flags, split_shebang};
+pub use confinement::{Argument, Findings, Judge, examine_library, is_confined};
+pub use shebang::{Flags, is_valid_name, split_library_shebang, split_shebang};

@@ -24,7 +24,7 @@ impl<'frame> Stack<'frame> {
 
     #[cold]
     fn wrong_type(&mut self, slot: Slot, expected: &str) -> Raised {
-        let found = if slot <= self.argument_count() { self.type_name(slot) } else { "no value" };
+        let found = if slot <= self.top() { self.type_name(slot) } else { "no value" };
         self.bad_argument(slot, format_args!("{expected} expected, got {found}"))
     }
 
@@ -39,6 +39,11 @@ impl<'frame> Stack<'frame> {
 
     pub fn integer_argument(&mut self, slot: Slot) -> Result<i64> {
         Ok(super::number::truncate(self.number_argument(slot)?))
+    }
+
+    /// C's `int`, which keeps the low bits.
+    pub fn int_argument(&mut self, slot: Slot) -> Result<i32> {
+        Ok(self.integer_argument(slot)? as i32)
     }
 
     pub fn integer_argument_or(&mut self, slot: Slot, default: i64) -> Result<i64> {

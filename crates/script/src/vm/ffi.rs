@@ -5,6 +5,9 @@ use std::ffi::{c_char, c_int, c_void};
 #[repr(C)]
 pub struct State([u8; 0]);
 
+#[repr(C)]
+pub struct Code([u8; 0]);
+
 pub type CFunction = unsafe extern "C" fn(*mut State) -> c_int;
 pub type Allocator = unsafe extern "C" fn(*mut c_void, *mut u8, usize, usize) -> *mut u8;
 
@@ -74,5 +77,9 @@ unsafe extern "C" {
     pub fn ebb_set_element(state: *mut State, table: c_int, index: c_int);
     pub fn ebb_set_field(state: *mut State, table: c_int, name: *const u8, len: usize);
     pub fn ebb_may_have_fields(state: *mut State, table: c_int) -> c_int;
+    pub fn ebb_is_read_only(state: *mut State, table: c_int) -> c_int;
+    pub fn ebb_code(state: *mut State, slot: c_int) -> *const Code;
+    pub fn ebb_inner_code(code: *const Code, index: c_int) -> *const Code;
+    pub fn ebb_push_upvalue(state: *mut State, function: c_int, index: c_int) -> c_int;
     pub fn ebb_sequence_len(state: *mut State, table: c_int) -> c_int;
 }

@@ -7,6 +7,7 @@
 
 mod arguments;
 mod callbacks;
+mod closures;
 mod ffi;
 pub mod number;
 mod stack;
@@ -14,6 +15,7 @@ mod stack;
 use std::ffi::{c_int, c_void};
 use std::ptr;
 
+pub use closures::Place;
 pub use stack::{Kind, OwnNumbers, Raised, Result, Slot, Stack};
 
 use crate::context::{Context, Scratch};

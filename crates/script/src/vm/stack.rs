@@ -110,7 +110,7 @@ impl<'frame> Stack<'frame> {
         (number != 0.0 || api!(self.lua_isnumber(slot)) != 0).then_some(number)
     }
 
-    /// What `tostring` prints for a function or a coroutine.
+    /// Tells apart tables, functions and coroutines.
     pub fn address(&self, slot: Slot) -> usize {
         assert!(slot > 0);
         api!(self.lua_topointer(slot)).addr()
@@ -307,6 +307,10 @@ impl<'frame> Stack<'frame> {
 
     pub fn set_read_only(&mut self, table: Slot, read_only: bool) {
         api!(self.ebb_set_read_only(table, read_only.into()));
+    }
+
+    pub fn is_read_only(&self, table: Slot) -> bool {
+        api!(self.ebb_is_read_only(table)) != 0
     }
 
     /// Counts memory outside Lua's heap against the run, before it is taken. It collects garbage if need be, and

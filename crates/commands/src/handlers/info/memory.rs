@@ -30,10 +30,26 @@ impl Fields {
     }
 }
 
+fn scripts(cx: &Context, fields: &mut Fields) {
+    let scripts = &cx.server.scripts;
+    let (interpreters, cache, catalog) =
+        (scripts.interpreter_memory(), scripts.cache.statistics(), scripts.catalog.statistics());
+    fields.add_size("used_memory_lua", interpreters);
+    fields.add("used_memory_vm_eval", interpreters);
+    fields.add("used_memory_scripts_eval", cache.bytes);
+    fields.add("number_of_cached_scripts", cache.scripts);
+    fields.add("number_of_functions", catalog.functions);
+    fields.add("number_of_libraries", catalog.libraries);
+    fields.add("used_memory_vm_functions", catalog.interpreter_bytes);
+    fields.add_size("used_memory_vm_total", interpreters + catalog.interpreter_bytes);
+    fields.add("used_memory_functions", catalog.bytes);
+    fields.add_size("used_memory_scripts", cache.bytes + catalog.bytes);
+}
+
 pub fn memory(cx: &Context, report: &Report, fields: &mut Fields) {
     let MemoryReport { used, peak, startup, dataset, tables, clients, allocated, active, anonymous, resident } =
         report.memory();
-    let (usage, scripts) = (cx.services().host.usage(), cx.server.scripts.cache.statistics());
+    let usage = cx.services().host.usage();
     fields.add_size("used_memory", used);
     fields.add_size("used_memory_rss", resident);
     fields.add_size("used_memory_peak", peak);
@@ -44,9 +60,7 @@ pub fn memory(cx: &Context, report: &Report, fields: &mut Fields) {
     fields.add_percent("used_memory_dataset_perc", dataset, used.saturating_sub(startup));
     fields.add("used_memory_tables", tables);
     fields.add_size("total_system_memory", usage.system_memory);
-    fields.add_size("used_memory_lua", cx.server.scripts.interpreter_memory());
-    fields.add_size("used_memory_scripts", scripts.bytes);
-    fields.add("number_of_cached_scripts", scripts.scripts);
+    scripts(cx, fields);
     fields.add_size("maxmemory", cx.settings().maxmemory);
     fields.add("maxmemory_policy", cx.settings().maxmemory_policy.name());
     fields.add("allocator_allocated", allocated);

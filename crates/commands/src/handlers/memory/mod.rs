@@ -127,6 +127,7 @@ fn stats(cx: &mut Context, _: Args) -> Result<()> {
         ("cluster.links", Figure::count(0)),
         ("aof.buffer", Figure::count(0)),
         ("lua.caches", Figure::count(cx.server.scripts.cache.statistics().bytes)),
+        ("functions.caches", Figure::count(cx.server.scripts.catalog.statistics().bytes)),
         ("clients.normal", Figure::count(clients)),
         ("overhead.hashtable", Figure::count(tables)),
         ("overhead.total", Figure::excess(used, dataset)),

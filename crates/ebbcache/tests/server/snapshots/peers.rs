@@ -41,6 +41,8 @@ fn populate(client: &mut Client, has_field_ttls: bool) {
         let text = "x".repeat(len);
         commands.extend([format!("SET text:{len} {text}"), format!("XADD lengths {len}-0 a {text} b c")].map(words));
     }
+    let library = "#!lua name=greetings\nredis.register_function('greet', function(_, words) return words[1] end)";
+    commands.push(["FUNCTION", "LOAD", library].map(String::from).into());
     for batch in commands.chunks(1000) {
         client.pipeline(batch).iter().for_each(|reply| assert!(!reply.is_error(), "{reply}"));
     }
@@ -49,6 +51,7 @@ fn populate(client: &mut Client, has_field_ttls: bool) {
 /// The peer's own digest of its keys, and what that leaves out.
 fn fingerprint(client: &mut Client) -> Vec<String> {
     let mut parts = vec![client.run("DEBUG DIGEST").to_string(), client.run("PEXPIRETIME ttl").to_string()];
+    parts.extend(["FUNCTION LIST WITHCODE", "FCALL greet 0 hello"].map(|line| client.run(line).to_string()));
     for size in ["small", "large"] {
         parts.push(
             client.run(&format!("HPEXPIRETIME hash:{size} FIELDS 3 element-3 element-4 element-9000")).to_string(),
@@ -60,7 +63,9 @@ fn fingerprint(client: &mut Client) -> Vec<String> {
     parts
 }
 
-fn copy_keys(from: &mut Client, to: &mut Client) {
+fn copy_data(from: &mut Client, to: &mut Client) {
+    let libraries = from.run("FUNCTION DUMP");
+    assert_eq!(to.call([&b"FUNCTION"[..], b"RESTORE", libraries.as_bytes().unwrap(), b"FLUSH"]), Value::ok());
     for key in from.run("KEYS *").items().iter().map(Value::text) {
         let (payload, time) =
             (from.call(["DUMP", &key]), from.call(["PEXPIRETIME", &key]).integer().max(0).to_string());
@@ -79,9 +84,9 @@ fn round_trip(binary: &str, has_field_ttls: bool) {
     assert!(fingerprint(&mut start_with(binary, PEER_FLAGS, &save(&ours)).client()) == expected);
 
     let ours = start("--shards 2");
-    copy_keys(&mut peer.client(), &mut ours.client());
+    copy_data(&mut peer.client(), &mut ours.client());
     peer.client().check("FLUSHALL", "+OK");
-    copy_keys(&mut ours.client(), &mut peer.client());
+    copy_data(&mut ours.client(), &mut peer.client());
     assert!(fingerprint(&mut peer.client()) == expected);
 }
 
@@ -103,7 +108,7 @@ fn field_ttls_come_in_from_valkey() {
     let peer = Server::start("valkey-server", words(PEER_FLAGS));
     peer.client().pipeline(["HSET hash a 1 b 2", "HPEXPIREAT hash 4000000000000 FIELDS 1 a"].map(words));
     let (loaded, restored) = (start_with(BINARY, "", &save(&peer)), start(""));
-    copy_keys(&mut peer.client(), &mut restored.client());
+    copy_data(&mut peer.client(), &mut restored.client());
     for server in [loaded, restored] {
         server.client().check("HPEXPIRETIME hash FIELDS 2 a b", "[ :4000000000000 :-1 ]");
     }

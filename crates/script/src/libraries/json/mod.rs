@@ -133,7 +133,7 @@ fn configure(stack: &mut Stack, context: &mut Context, settings: &[Setting]) -> 
 
 fn integer(stack: &mut Stack, slot: Slot, setting: &AtomicI32, range: RangeInclusive<i32>) -> Result<()> {
     if stack.is_given(slot) {
-        let value = stack.integer_argument(slot)? as i32;
+        let value = stack.int_argument(slot)?;
         if !range.contains(&value) {
             let (least, most) = range.into_inner();
             return Err(stack.bad_argument(1, format_args!("expected integer between {least} and {most}")));
