@@ -116,7 +116,7 @@ impl<'a> Session<'a> {
     }
 
     fn read(&mut self, step: &Step) -> io::Result<Value> {
-        let reply = step.comparison.select(self.client(step)?.try_read()?);
+        let reply = self.client(step)?.try_read()?;
         if reply == Value::Closed {
             self.connections.remove(&step.connection);
         }
@@ -127,7 +127,7 @@ impl<'a> Session<'a> {
             };
             self.saved.insert(name.clone(), text);
         }
-        Ok(reply)
+        Ok(step.comparison.select(reply))
     }
 
     fn connect(&mut self) -> io::Result<Client> {
