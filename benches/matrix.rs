@@ -2,9 +2,7 @@
 
 use anyhow::Result;
 use bench::catalog::{COLLECTIONS, STRING, full_cache, mget, rate_limiter, transaction};
-use bench::{Bench, Cell, Dataset, MB, Outcome, Pace, Popularity, Setup, Traffic, Transport, Variant};
-use rand::rngs::SmallRng;
-use rand::{RngExt, SeedableRng};
+use bench::{Bench, Cell, Dataset, Dice, MB, Outcome, Pace, Popularity, Setup, Traffic, Transport, Variant};
 use testkit::Protocol;
 
 fn main() -> Result<()> {
@@ -20,22 +18,6 @@ fn main() -> Result<()> {
     })
 }
 
-/// Moves the matrix's numbers off the ones that were tuned for. Seed 0 leaves them alone.
-struct Dice(Option<SmallRng>);
-
-impl Dice {
-    /// From half to twice `usual`.
-    fn near(&mut self, usual: usize) -> usize {
-        let factor = self.0.as_mut().map_or(1.0, |random| random.random_range(-1.0..1.0_f64).exp2());
-        (usual as f64 * factor).round().max(1.0) as usize
-    }
-
-    /// The same, for the top of an axis.
-    fn below(&mut self, most: usize) -> usize {
-        self.near(most).min(most)
-    }
-}
-
 struct Matrix<'a> {
     bench: &'a Bench,
     dice: Dice,
@@ -46,7 +28,7 @@ struct Matrix<'a> {
 
 impl<'a> Matrix<'a> {
     fn new(bench: &'a Bench) -> Self {
-        let mut dice = Dice((bench.seed() != 0).then(|| SmallRng::seed_from_u64(bench.seed())));
+        let mut dice = Dice::new(bench);
         let data = Dataset::strings(bench.scaled(dice.near(1_000_000)), 12 + dice.near(4), dice.near(32));
         let gets = dice.near(10) as u32;
         println!("The base: {} keys of {} + {} bytes, 1 SET to {gets} GET", data.keys, data.key_size, data.value_size);

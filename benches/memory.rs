@@ -32,18 +32,6 @@ fn main() -> Result<()> {
     })
 }
 
-/// How much the resident memory grows when an empty server is given `data`.
-fn growth(running: &Running, data: &Dataset) -> Result<f64> {
-    running.settle()?;
-    let before = running.server.rss();
-    data.load(running)?;
-    // Time for a few background cycles, in which a server may finish rehashing.
-    sleep(Duration::from_millis(500));
-    running.settle()?;
-    ensure!(running.keys() == data.keys, "it holds {} of {} keys", running.keys(), data.keys);
-    Ok(running.server.rss() as f64 - before as f64)
-}
-
 fn rss(running: &Running) -> (Metric, f64) {
     (Metric::lower("RSS MB", 1), running.server.rss() as f64 / MB as f64)
 }
@@ -53,7 +41,7 @@ fn strings(bench: &Bench) -> Result<()> {
         for (keys, key_size, value_size) in STRINGS {
             let data = Dataset::strings(bench.scaled(keys), key_size, value_size).with_options(options);
             bench.case(&format!("strings/{}x{key_size}+{value_size}/{kind}", data.keys), &data.setup, |running| {
-                let overhead = growth(running, &data)? / data.keys as f64 - (key_size + value_size) as f64;
+                let overhead = data.resident_growth(running)? / data.keys as f64 - (key_size + value_size) as f64;
                 Ok(vec![(Metric::lower("extra B/key", 1), overhead), rss(running)])
             })?;
         }
@@ -70,7 +58,7 @@ fn collections(bench: &Bench) -> Result<()> {
     let large = [HASH, LIST, SET, SORTED_SET, STREAM].map(|family| (family.name, family.data(1, million)));
     for (name, data) in [("small-hashes", small_hashes)].into_iter().chain(large) {
         bench.case(&format!("collections/{name}"), &data.setup, |running| {
-            Ok(vec![(Metric::lower("B each", 1), growth(running, &data)? / million as f64), rss(running)])
+            Ok(vec![(Metric::lower("B each", 1), data.resident_growth(running)? / million as f64), rss(running)])
         })?;
     }
     Ok(())

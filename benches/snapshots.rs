@@ -10,16 +10,30 @@ use bench::{
 use testkit::{PATIENCE, Value};
 
 const SAVE: Metric = Metric::lower("save ms", 0);
+const CPU: Metric = Metric::lower("CPU ms", 0);
 const BETWEEN_POLLS: Duration = Duration::from_millis(50);
 
 fn main() -> Result<()> {
     Bench::main("snapshots", Pace { seconds: 2.0, rounds: 3 }, |bench| {
         let data = Dataset::strings(bench.scaled(5_000_000), 16, 32);
+        let large_values = Dataset::strings(bench.scaled(250_000), 16, 2000);
         if bench.selects("save-and-load") {
             let contenders = bench.contenders(&[Variant::TWO_SHARDS, Variant::ONE_SHARD], Peers::RedisAndValkey);
             bench.compare("save-and-load", &contenders, |index| {
                 save_and_load(bench, &data, &mut bench.start(&contenders[index], &Setup::default())?)
             })?;
+        }
+        if bench.selects("cost") {
+            let contenders = bench.contenders(&[Variant::ONE_SHARD, Variant::WITHOUT_IO_URING], Peers::RedisAndValkey);
+            for (name, data) in [("cost/small-values", &data), ("cost/large-values", &large_values)] {
+                let outcome = bench.compare(name, &contenders, |index| {
+                    cost(data, &bench.start(&contenders[index], &Setup::default())?)
+                })?;
+                let [direct, plain] = [Variant::ONE_SHARD, Variant::WITHOUT_IO_URING].map(|it| outcome.ours(it, CPU));
+                if let Some((direct, plain)) = direct.zip(plain) {
+                    bench.figure("CPU of a save with io_uring, over that without", direct / plain)?;
+                }
+            }
         }
         let writes = |name, rate| Cell { rate, ..Cell::new(name, Traffic::of("SET {key} {value}")) };
         for cell in [writes("under-writes/full", None), writes("under-writes/50k", Some(50_000))] {
@@ -50,6 +64,19 @@ fn save_and_load(bench: &Bench, data: &Dataset, running: &mut Running) -> Result
     ensure!(running.keys() == data.keys, "keys were lost");
     let file_size = (Metric::context("file MB", 0), file_bytes as f64 / MB as f64);
     Ok(vec![(SAVE, save), (Metric::lower("load ms", 0), load), file_size])
+}
+
+/// What one save takes of the CPU, and leaves in the page cache.
+fn cost(data: &Dataset, running: &Running) -> Result<Sample> {
+    data.load(running)?;
+    // ebbcache does not compress.
+    running.server.client().run("CONFIG SET rdbcompression no");
+    running.settle()?;
+    let before = running.cpu_time_at_rest()?;
+    ensure!(running.server.client().run("SAVE") == Value::ok(), "SAVE failed");
+    let spent = running.cpu_time_at_rest()? - before;
+    let cached = testkit::cached_bytes(&running.server.dir().join("dump.rdb"));
+    Ok(vec![(CPU, spent.as_secs_f64() * 1e3), (Metric::lower("cached MB", 1), cached as f64 / MB as f64)])
 }
 
 /// The same traffic without a snapshot, and then for as long as one takes.

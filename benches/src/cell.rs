@@ -100,6 +100,7 @@ impl Bench {
         let prepare = |contender: &Contender| {
             let running = self.start(contender, &setup)?;
             data.load(&running)?;
+            running.fill()?;
             running.settle()?;
             Ok(running)
         };

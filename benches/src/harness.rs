@@ -66,11 +66,12 @@ impl Bench {
         let (machine, output) = (Machine::claim()?, target_dir.join("bench").join(name));
         let mut report = None;
         if !options.list {
-            let Options { pace: Pace { seconds, rounds }, scale, seed, .. } = options;
+            let Options { pace: Pace { seconds, rounds }, scale, seed, shards, is_full, has_replica, .. } = options;
             let cores = machine.cores();
             println!("{cores} cores. Medians of {rounds}. 2.00x is twice as good as the better of Redis and Valkey.");
             let conditions = json!({
                 "versions": versions, "cores": cores, "seconds": seconds, "rounds": rounds, "scale": scale, "seed": seed,
+                "shards": shards, "full": is_full, "replica": has_replica,
             });
             std::fs::create_dir_all(target_dir.join("bench"))?;
             report = Some(Report::create(&output.with_extension("jsonl"), conditions)?);
@@ -109,16 +110,33 @@ impl Bench {
         let mut contenders = Vec::new();
         for (program, binary) in &self.installed {
             let variants = if *program == Program::Ebbcache { ours } else { &[Variant::ONE_SHARD] };
-            if program.is_like_redis() || matches!(peers, Peers::All) {
-                let contender = |&variant| Contender { program: *program, variant, binary: binary.clone() };
+            let is_plain = !self.options.is_full && !self.options.has_replica;
+            if program.is_like_redis() || (is_plain && matches!(peers, Peers::All)) {
+                let contender = |&variant| {
+                    let is_usual = *program == Program::Ebbcache && variant == Variant::ONE_SHARD;
+                    let variant = if is_usual { self.usual_variant() } else { variant };
+                    Contender { program: *program, variant, binary: binary.clone() }
+                };
                 contenders.extend(variants.iter().map(contender));
             }
         }
         contenders
     }
 
+    /// The shards that the command line asks for, on as many cores as the client leaves.
+    fn usual_variant(&self) -> Variant {
+        let shards = self.options.shards;
+        Variant::sharded(shards).on_cores(shards.min(self.machine.cores() - 1).max(1))
+    }
+
     pub fn start(&self, contender: &Contender, setup: &Setup) -> Result<Running> {
-        Running::start(contender, setup, &self.machine)
+        let mut running =
+            Running::start(contender, setup, |spawn| self.machine.on_server_cores(contender.variant.cores, spawn))?;
+        running.is_kept_full = self.options.is_full && !setup.has_limit();
+        if self.options.has_replica {
+            running.attach_replica()?;
+        }
+        Ok(running)
     }
 
     /// Runs `spawn` on the server's core, so that the thread it starts inherits that.

@@ -6,6 +6,7 @@
 pub mod catalog;
 mod cell;
 mod chart;
+mod dice;
 mod harness;
 pub mod load;
 mod machine;
@@ -19,6 +20,7 @@ mod tls;
 mod workload;
 
 pub use cell::{CPU, Cell, THROUGHPUT};
+pub use dice::Dice;
 pub use harness::{Bench, Pace};
 pub use sample::{Metric, Outcome, Peers, Sample, percentile};
 pub use servers::{Contender, Program, Running, Setup, Transport, Variant};

@@ -5,14 +5,17 @@ use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use testkit::{PATIENCE, Port, Server, holds_within};
+use testkit::{PATIENCE, Port, Server, Value, holds_within};
 
+use crate::MB;
 use crate::load::{Dialect, Link};
-use crate::machine::{Machine, cpu_time};
+use crate::machine::cpu_time;
 use crate::tls::Identity;
 
 const UNIX_SOCKET: &str = "server.sock";
@@ -79,7 +82,11 @@ impl Variant {
     }
 
     pub const fn on_two_cores(self) -> Self {
-        Self { cores: 2, ..self }
+        self.on_cores(2)
+    }
+
+    pub(crate) const fn on_cores(self, cores: usize) -> Self {
+        Self { cores, ..self }
     }
 }
 
@@ -148,6 +155,10 @@ impl Setup {
         Self::default().with("maxmemory", bytes).with("maxmemory-policy", "allkeys-lru")
     }
 
+    pub(crate) fn has_limit(&self) -> bool {
+        self.directives.iter().any(|(name, _)| *name == "maxmemory")
+    }
+
     pub(crate) fn is_default(&self) -> bool {
         self.directives.is_empty()
     }
@@ -158,6 +169,8 @@ pub struct Running {
     pub contender: Contender,
     pub server: Server,
     tls: Option<(Port, Identity)>,
+    pub(crate) is_kept_full: bool,
+    replica: Option<Box<Self>>,
 }
 
 impl Drop for Running {
@@ -171,7 +184,12 @@ impl Drop for Running {
 }
 
 impl Running {
-    pub(crate) fn start(contender: &Contender, setup: &Setup, machine: &Machine) -> Result<Self> {
+    /// `place` calls what it is given on the cores that the server is to have.
+    pub(crate) fn start(
+        contender: &Contender,
+        setup: &Setup,
+        place: impl FnOnce(&dyn Fn() -> Server) -> Result<Server>,
+    ) -> Result<Self> {
         let mut setup = if contender.program.is_like_redis() { setup.clone() } else { Setup::default() };
         if setup.transports.contains(&Transport::Unix) {
             setup = setup.with("unixsocket", UNIX_SOCKET);
@@ -191,11 +209,50 @@ impl Running {
             command.args(setup.directives.iter().flat_map(|(name, value)| [format!("--{name}"), value.clone()]));
             command
         };
-        let mut server = machine.on_server_cores(contender.variant.cores, || Server::spawn(command))?;
+        let mut server = place(&|| Server::spawn(command))?;
         holds_within(PATIENCE, || !server.is_running() || TcpStream::connect(server.address()).is_ok());
-        let running = Self { contender: contender.clone(), server, tls };
+        let running = Self { contender: contender.clone(), server, tls, is_kept_full: false, replica: None };
         running.connect(Transport::Tcp, None).with_context(|| format!("it did not start: {}", running.server.log()))?;
         Ok(running)
+    }
+
+    /// The replica shares the client's core, and its time is not counted.
+    pub(crate) fn attach_replica(&mut self) -> Result<()> {
+        // Otherwise the peers wait five seconds for more replicas, and drop one that falls behind.
+        let mut primary = self.server.client();
+        primary.run("CONFIG SET repl-diskless-sync-delay 0");
+        primary.run("CONFIG SET client-output-buffer-limit \"replica 0 0 0\"");
+        let replica = Self::start(&self.contender, &Setup::default(), |spawn| Ok(spawn()))?;
+        let mut client = replica.server.client();
+        let reply = client.run(&format!("REPLICAOF 127.0.0.1 {}", self.server.port()));
+        ensure!(!reply.is_error(), "its replica replied {reply}");
+        let is_up = || client.run("INFO replication").field("master_link_status").is_some_and(|link| link == "up");
+        ensure!(holds_within(PATIENCE, is_up), "its replica did not connect");
+        self.replica = Some(Box::new(replica));
+        Ok(())
+    }
+
+    /// Under `--full`, sets a limit a little above the data, and fills the rest with keys that are evicted first.
+    pub fn fill(&self) -> Result<()> {
+        const ROOM: usize = 128 * MB;
+        static NEXT_KEY: AtomicUsize = AtomicUsize::new(0);
+        if !self.is_kept_full {
+            return Ok(());
+        }
+        let mut client = self.server.client();
+        if client.run("CONFIG GET maxmemory-policy").items()[1].text() != "volatile-ttl" {
+            let limit = client.info("used_memory") as usize * 5 / 4 + ROOM;
+            let reply = client.run(&format!("CONFIG SET maxmemory {limit} maxmemory-policy volatile-ttl"));
+            ensure!(!reply.is_error(), "it replied {reply}");
+        }
+        client.run("SELECT 9");
+        let (evicted, value) = (client.info("evicted_keys"), "x".repeat(1000));
+        while client.info("evicted_keys") == evicted {
+            let keys = std::iter::repeat_with(|| NEXT_KEY.fetch_add(1, Relaxed).to_string()).take(500);
+            let replies = client.pipeline(keys.map(|key| ["SET", &key, &value, "EX", "1800"].map(String::from)));
+            ensure!(!replies.iter().any(Value::is_error), "it refused a write in place of evicting");
+        }
+        Ok(())
     }
 
     /// A blocking connection that has had a reply: to `greeting`, or else to a GET.
@@ -220,6 +277,21 @@ impl Running {
 
     pub fn cpu_time(&self) -> Result<Duration> {
         cpu_time(self.server.pid())
+    }
+
+    /// The CPU time once it has all but stopped rising, or after a second.
+    pub fn cpu_time_at_rest(&self) -> Result<Duration> {
+        const WINDOW: Duration = Duration::from_millis(1);
+        let start = Instant::now();
+        // The clock of a thread that is still running lags by up to a scheduler tick, so it is asked for its state too.
+        while (self.core_share(WINDOW)? > 0.05 || self.is_busy()) && start.elapsed() < Duration::from_secs(1) {}
+        self.cpu_time()
+    }
+
+    /// Whether any of its threads is on a core, or waiting for one.
+    fn is_busy(&self) -> bool {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.server.pid())).into_iter().flatten().flatten();
+        threads.flat_map(|thread| fs::read_to_string(thread.path().join("stat"))).any(|stat| stat.contains(") R "))
     }
 
     pub fn keys(&self) -> usize {

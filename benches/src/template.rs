@@ -6,6 +6,9 @@
 //! |---|---|
 //! | `{key}`, `{value}` | The key, and a value, at the dataset's sizes |
 //! | `{member}`, `{n}`, `{n+9}`, `{id}` | The element as a name, an index, the end of a range of ten, a stream ID |
+//! | `{spare}` | A second key that goes with the first, and is not in the dataset |
+//! | `{long-member}` | The element as a name of the value's size |
+//! | `{shifted}`, `{shifted-n}` | The name and the index of the element that is half the collection further on |
 //! | `{longitude}`, `{latitude}` | The element's place on a grid of about a kilometre |
 //!
 //! These are drawn anew each time: `{any-key}`, `{any-n}`, and `{ttl}`, which is from 10 to 100.
@@ -26,7 +29,11 @@ enum Word {
     Key,
     AnyKey,
     Value,
+    Spare,
     Member,
+    LongMember,
+    Shifted,
+    ShiftedIndex,
     Index { plus: usize },
     AnyIndex,
     StreamId,
@@ -42,6 +49,10 @@ impl Word {
             "{any-key}" => Self::AnyKey,
             "{value}" => Self::Value,
             "{member}" => Self::Member,
+            "{spare}" => Self::Spare,
+            "{long-member}" => Self::LongMember,
+            "{shifted}" => Self::Shifted,
+            "{shifted-n}" => Self::ShiftedIndex,
             "{n}" => Self::Index { plus: 0 },
             "{n+9}" => Self::Index { plus: 9 },
             "{any-n}" => Self::AnyIndex,
@@ -88,7 +99,7 @@ pub struct Writer<'a> {
     data: &'a Dataset,
     dialect: Dialect,
     pub random: SmallRng,
-    value: Vec<u8>,
+    pub value: Vec<u8>,
     words: Vec<Vec<u8>>,
 }
 
@@ -119,6 +130,12 @@ impl<'a> Writer<'a> {
             Word::AnyKey => write!(out, "key:{:0digits$}", self.random.random_range(0..self.data.keys)),
             Word::Value => out.write_all(&self.value),
             Word::Member => write!(out, "m:{element:08}"),
+            Word::Spare => write!(out, "new:{key:0digits$}"),
+            Word::LongMember => {
+                write!(out, "m{element:06}").and_then(|()| out.write_all(self.value.get(7..).unwrap_or_default()))
+            }
+            Word::Shifted => write!(out, "m:{:08}", element + self.data.elements / 2),
+            Word::ShiftedIndex => write!(out, "{}", element + self.data.elements / 2),
             Word::Index { plus } => write!(out, "{}", element + plus),
             Word::AnyIndex => write!(out, "{}", self.random.random_range(0..self.data.elements)),
             Word::StreamId => write!(out, "{element}-1"),

@@ -1,5 +1,8 @@
 //! What a server holds, and what it is asked.
 
+use std::thread::sleep;
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
@@ -58,6 +61,34 @@ impl Dataset {
             }
         }
         link.exchange(&batch, commands)
+    }
+
+    /// How much the resident memory of an empty server grows when it is given all of it.
+    pub fn resident_growth(&self, running: &Running) -> Result<f64> {
+        running.settle()?;
+        let before = running.server.rss();
+        self.load(running)?;
+        // Time for a few background cycles, in which a server may finish rehashing.
+        sleep(Duration::from_millis(500));
+        running.settle()?;
+        ensure!(running.keys() == self.keys, "it holds {} of {} keys", running.keys(), self.keys);
+        Ok(running.server.rss() as f64 - before as f64)
+    }
+
+    /// One operation for each of these keys and elements. `value` stands in for the usual one.
+    pub fn tape(
+        &self,
+        template: &str,
+        value: Option<Vec<u8>>,
+        mut operations: impl ExactSizeIterator<Item = (usize, usize)>,
+    ) -> Tape {
+        let template = Template::parse(template);
+        let mut writer = Writer::new(self, Dialect::Resp, SmallRng::seed_from_u64(0));
+        value.into_iter().for_each(|value| writer.value = value);
+        Tape::record(operations.len(), template.width(), |out| {
+            let (key, element) = operations.next().expect("the length is exact");
+            writer.append(&template, key, element, out);
+        })
     }
 
     pub(crate) fn is_plain(&self) -> bool {

@@ -87,6 +87,25 @@ impl<'a> Driver<'a> {
         Ok(Tally { commands, misses: self.take_misses(), elapsed: start.elapsed(), latencies })
     }
 
+    /// A closed loop that ends after this many operations from the tape's start. Returns the number of misses.
+    pub fn play(&mut self, operations: usize, depth: usize) -> Result<usize> {
+        let (mut left, mut ready) = (operations * self.tape.width, Vec::from_iter(0..self.senders));
+        self.cursor = 0;
+        loop {
+            for &index in &ready {
+                if left > 0 && self.connections[index].in_flight == 0 {
+                    left -= self.send(index, depth.min(left))?;
+                }
+            }
+            if self.in_flight == 0 {
+                return Ok(self.take_misses());
+            }
+            self.wait(PATIENCE, &mut ready)?;
+            ensure!(!ready.is_empty(), "it stopped replying");
+            ready.iter().try_for_each(|&index| self.serve(index).map(drop))?;
+        }
+    }
+
     /// Sends `rate` commands a second, to the connections in turn, whether or not replies come. Latency counts from
     /// when a command was due, so a stall shows in every command that it delays.
     pub fn open_loop(&mut self, rate: usize, length: Duration) -> Result<Tally> {

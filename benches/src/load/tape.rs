@@ -34,7 +34,7 @@ pub struct Tape {
     /// Where each operation starts, and where the last one ends.
     bounds: Vec<u32>,
     /// The number of commands in each operation.
-    width: usize,
+    pub(super) width: usize,
 }
 
 impl Tape {
@@ -43,7 +43,7 @@ impl Tape {
     /// Calls `append` for each of `operations`, or until the tape is full.
     pub(crate) fn record(operations: usize, width: usize, mut append: impl FnMut(&mut Vec<u8>)) -> Self {
         let mut tape = Self { bytes: Vec::new(), bounds: vec![0], width };
-        while tape.len() < operations && tape.bytes.len() < Self::MAX_BYTES {
+        while tape.operations() < operations && tape.bytes.len() < Self::MAX_BYTES {
             append(&mut tape.bytes);
             tape.bounds.push(tape.bytes.len() as u32);
         }
@@ -52,13 +52,13 @@ impl Tape {
 
     /// The fewest whole operations at `cursor` that hold `commands`, and how many commands that is.
     pub(crate) fn take(&self, cursor: &mut usize, commands: usize) -> (&[u8], usize) {
-        let operations = commands.div_ceil(self.width).min(self.len());
-        let first = if *cursor + operations > self.len() { 0 } else { *cursor };
+        let operations = commands.div_ceil(self.width).min(self.operations());
+        let first = if *cursor + operations > self.operations() { 0 } else { *cursor };
         *cursor = first + operations;
         (&self.bytes[self.bounds[first] as usize..self.bounds[*cursor] as usize], operations * self.width)
     }
 
-    fn len(&self) -> usize {
+    pub fn operations(&self) -> usize {
         self.bounds.len() - 1
     }
 }

@@ -187,6 +187,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_benchmark_has_a_case_for_each_command() {
+        let cases = concat!(env!("CARGO_MANIFEST_DIR"), "/../../benches/commands/cases.txt");
+        let cases = std::fs::read_to_string(cases).unwrap();
+        let names: Vec<_> = cases.lines().flat_map(|line| line.split([' ', '/']).next()).collect();
+        let has_case = |command: &Command| names.iter().flat_map(|it| it.split('+')).any(|it| it == command.name);
+        let untimed = commands().iter().filter(|command| !command.is_container() && !has_case(command));
+        assert_eq!(untimed.map(|command| command.name).collect::<Vec<_>>(), [""; 0], "add them to cases.txt");
+    }
+
+    #[test]
     fn finds_each_command_in_any_case_and_nothing_near_it() {
         for command in commands() {
             let parent = command.parent().map(|name| TABLE.find(None, name.as_bytes()).unwrap());
