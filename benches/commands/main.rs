@@ -11,9 +11,11 @@ use anyhow::{Context, Result, ensure};
 use bench::load::{Driver, Tape};
 use bench::{Bench, CPU, Cell, Dataset, Dice, MB, Outcome, Pace, Peers, Running, Traffic, Variant};
 use cases::{Case, Effect};
-use subjects::{SCRIPT, SUBJECTS, Subject};
+use subjects::{LIBRARY, SCRIPT, SUBJECTS, Subject};
 
 const CONNECTIONS: usize = 16;
+/// Each takes the place of `{value}`.
+const BINARY_HOLES: [&str; 3] = ["{dump}", "{libraries}", "{library}"];
 const MOST_RECORDED: usize = 20_000;
 
 fn main() -> Result<()> {
@@ -39,7 +41,7 @@ fn time_cases(bench: &Bench, subject: &Subject, data: &Dataset) -> Result<Vec<(C
     servers.iter().try_for_each(|running| subject.restore(data, running))?;
     let time = |case: Case| {
         let template = fill_in(case.template, data);
-        let cell = Cell { connections: CONNECTIONS, ..Cell::new(name(&case), Traffic::of(&template)) };
+        let cell = Cell { connections: CONNECTIONS, ..Cell::new(name(&case), Traffic::of("")) };
         let trial = Trial { subject, data, case, cell: &cell, length: bench.run_length() };
         let tapes: Vec<_> = servers.iter().map(|running| trial.record(&template, running)).collect::<Result<_>>()?;
         let mut players: Vec<Option<Player>> = servers.iter().map(|_| None).collect();
@@ -67,7 +69,6 @@ fn fill_in(template: &str, data: &Dataset) -> String {
         .replace("{half}", &half.to_string())
         .replace("{half-lex}", &format!("[m:{half:08}"))
         .replace("{sha}", &sha1_smol::Sha1::from(SCRIPT).digest().to_string())
-        .replace("{dump}", "{value}")
 }
 
 /// One case at one size.
@@ -95,10 +96,14 @@ impl Trial<'_> {
     fn record(&self, template: &str, running: &Running) -> Result<Tape> {
         const LARGE_PRIME: usize = 2_147_483_647;
         let Dataset { keys, elements, .. } = *self.data;
-        let mut value = None;
-        if self.case.template.contains("{dump}") {
-            value = Some(running.server.client().run("DUMP model").as_bytes().context("DUMP failed")?.to_vec());
-        }
+        let dump = |command| running.server.client().run(command).as_bytes().map(<[u8]>::to_vec).context(command);
+        let (hole, value) = match template.split([' ', ';']).find(|word| BINARY_HOLES.contains(word)) {
+            Some(hole @ "{dump}") => (hole, Some(dump("DUMP model")?)),
+            Some(hole @ "{libraries}") => (hole, Some(dump("FUNCTION DUMP")?)),
+            Some(hole) => (hole, Some(LIBRARY.into())),
+            None => ("{value}", None),
+        };
+        let template = &template.replace(hole, "{value}");
         let value_size = value.as_ref().map_or(self.data.value_size, Vec::len);
         let fitting = if template.contains("{value}") { 32 * MB / value_size } else { usize::MAX };
         let count = match self.case.effect {

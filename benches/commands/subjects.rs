@@ -4,6 +4,9 @@ use anyhow::Result;
 use bench::{Bench, Dataset, Dice, Running, Setup};
 
 pub const SCRIPT: &str = "return redis.call('GET', KEYS[1])";
+pub const LIBRARY: &str = "#!lua name=bench
+    local function read(keys) return redis.call('GET', keys[1]) end
+    redis.register_function{function_name = 'read', callback = read, flags = {'no-writes'}}";
 
 /// Numbers of keys, and of the elements or bytes in each.
 type Sizes = &'static [(usize, usize)];
@@ -71,7 +74,9 @@ impl Subject {
 
     /// Gives every key of `data` a fresh copy of the model.
     pub fn restore(&self, data: &Dataset, running: &Running) -> Result<()> {
-        if running.server.client().run("EXISTS model").integer() == 0 {
+        let mut client = running.server.client();
+        client.call(["FUNCTION", "LOAD", "REPLACE", LIBRARY]);
+        if client.run("EXISTS model").integer() == 0 {
             let elements = if self.is_string() { 1 } else { data.elements };
             Dataset { keys: 1, elements, ..data.clone() }.load(running)?;
         }

@@ -14,7 +14,7 @@ impl Bench {
                 let Some(over_all) = lead(metric, Peers::All) else { continue };
                 let leads = [Some(over_all), lead(metric, Peers::RedisAndValkey), lead(CPU, Peers::All)];
                 let columns = leads.map(|lead| lead.map_or(format!("{:>14}", "-"), |lead| format!("{lead:>13.2}x")));
-                let what = format!("{:34}{:26}{:10}", cell.name, ours.label(), metric.name);
+                let what = format!("{:44}{:20}{:11}", cell.name, ours.label(), metric.name);
                 lines.push((over_all, what + &columns.concat()));
                 pipelined.extend(leads[1].filter(|_| cell.rate.is_none() && cell.depth > 1));
             }
@@ -23,7 +23,7 @@ impl Bench {
             return Ok(());
         }
         lines.sort_by(|left, right| left.0.total_cmp(&right.0));
-        println!("\n{:70}{:>14}{:>14}{:>14}", "Worst first", "best peer", "Redis, Valkey", "CPU, best");
+        println!("\n{:75}{:>14}{:>14}{:>14}", "Worst first", "best peer", "Redis, Valkey", "CPU, best");
         lines.iter().for_each(|(_, line)| println!("{line}"));
         println!();
         self.figure("Cells behind the best peer", lines.iter().filter(|(lead, _)| *lead < 1.0).count() as f64)?;

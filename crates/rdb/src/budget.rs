@@ -8,6 +8,9 @@ use crate::error::{Fault, Result};
 /// Room is asked for this far ahead of need.
 const STEP: usize = 256 << 10;
 
+/// What a loader may take to build a value quickly. Its limit is for the values, and it has many threads.
+const SCRATCH: usize = 256 << 10;
+
 /// Is told the memory that a value is about to reach. Returns false if it may not.
 pub type MakeRoom<'a> = &'a dyn Fn(usize) -> bool;
 
@@ -15,6 +18,7 @@ pub(crate) struct Budget<'a> {
     limit: usize,
     make_room: MakeRoom<'a>,
     granted: Cell<usize>,
+    scratch: usize,
     /// The size of the value so far.
     held: Cell<usize>,
 }
@@ -27,7 +31,13 @@ impl<'a> Budget<'a> {
 
     #[inline]
     pub fn asking(limit: usize, make_room: MakeRoom<'a>) -> Self {
-        Self { limit, make_room, granted: 0.into(), held: 0.into() }
+        Self { limit, make_room, granted: 0.into(), scratch: SCRATCH.min(limit), held: 0.into() }
+    }
+
+    /// For a limit that is all there to be used.
+    #[inline]
+    pub fn with_scratch(self) -> Self {
+        Self { scratch: self.limit, ..self }
     }
 
     /// The value has come to `bytes`.
@@ -48,6 +58,12 @@ impl<'a> Budget<'a> {
     pub fn allows(&self, bytes: usize) -> Result<()> {
         let total = self.held.get().saturating_add(bytes);
         if total <= self.granted.get() { Ok(()) } else { self.ask(total) }
+    }
+
+    /// Whether a quicker way to build the value may take `bytes` in all. No room is made for that.
+    #[inline]
+    pub fn can_spare(&self, bytes: usize) -> bool {
+        bytes <= self.scratch
     }
 
     #[cold]

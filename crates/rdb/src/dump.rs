@@ -34,7 +34,7 @@ pub fn dump(entry: &Entry) -> Vec<u8> {
 pub fn restore<'a>(payload: &'a [u8], decoder: &Decoder, limit: usize) -> Result<Option<Record<'a>>> {
     let (mut input, version) = unseal(payload)?;
     let encoding = Encoding::of(input.byte()?, version)?;
-    decoder.value(&mut input, encoding, &Budget::new(limit))
+    decoder.value(&mut input, encoding, &Budget::new(limit).with_scratch())
 }
 
 /// The payload that holds the sources of these function libraries.

@@ -148,7 +148,7 @@ settings! {
     "Encodings" {
         /// The most fields of a packed hash.
         hash_max_listpack_entries: usize = "512", Integer(0, UNBOUNDED), "hash-max-ziplist-entries";
-        /// The longest field or value of a packed hash.
+        /// The longest field or value of a hash that OBJECT ENCODING calls `listpack`. It is packed either way.
         hash_max_listpack_value: usize = "64", Size(0, UNBOUNDED), "hash-max-ziplist-value";
         /// The most elements of a list's packed node, or -1 to -5 for 4, 8, 16, 32 or 64 kB.
         list_max_listpack_size: i64 = "-2", Integer(-INT_MAX - 1, INT_MAX), "list-max-ziplist-size";
@@ -156,11 +156,11 @@ settings! {
         set_max_intset_entries: usize = "512", Integer(0, UNBOUNDED);
         /// The most members of any other packed set.
         set_max_listpack_entries: usize = "128", Integer(0, UNBOUNDED);
-        /// The longest member of a packed set.
+        /// The longest member of a set that OBJECT ENCODING calls `listpack`.
         set_max_listpack_value: usize = "64", Size(0, UNBOUNDED);
         /// The most members of a packed sorted set.
         zset_max_listpack_entries: usize = "128", Integer(0, UNBOUNDED), "zset-max-ziplist-entries";
-        /// The longest member of a packed sorted set.
+        /// The longest member of a sorted set that OBJECT ENCODING calls `listpack`.
         zset_max_listpack_value: usize = "64", Size(0, UNBOUNDED), "zset-max-ziplist-value";
         /// The largest node of a stream. 0 means no limit.
         stream_node_max_bytes: usize = "4096", Size(0, UNBOUNDED);

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytemuck::Zeroable;
 use slab::Slab;
 
 use crate::arena::{Arena, Handle};
+use crate::eras::Eras;
 use crate::frozen::{Link, Moving};
 use crate::layout::{Header, INDEX_LEN, Shape, Stamp};
 use crate::{Deadline, KeyHash, KeyHasher, Kind, MAX_PACKED, Object, Payload, Record, Value, allocation_size};
@@ -37,6 +39,8 @@ impl Entry<'_> {
 pub(crate) struct Counted {
     pub object: Box<dyn Object>,
     bytes: usize,
+    /// The entry that holds its index.
+    owner: Handle,
     /// To its frozen version, which may have been dropped since.
     pub link: Option<Link>,
 }
@@ -44,6 +48,7 @@ pub(crate) struct Counted {
 pub(crate) struct Entries {
     pub arena: Arena,
     pub hasher: KeyHasher,
+    pub eras: Eras,
     pub objects: Slab<Counted>,
     long_keys: Slab<Box<[u8]>>,
     /// Objects that belong to no key any more and are freed a slice at a time.
@@ -86,6 +91,7 @@ impl Entries {
         Self {
             arena: Arena::default(),
             hasher,
+            eras: Eras::default(),
             objects,
             long_keys,
             dying: Vec::new(),
@@ -98,13 +104,13 @@ impl Entries {
 
     #[inline(always)]
     pub fn header(&self, handle: Handle) -> Header {
-        Header::read(self.arena.get(handle)).0
+        Header::read(self.arena.get(handle), &self.eras).0
     }
 
     #[inline(always)]
     pub fn get(&self, handle: Handle) -> Entry<'_> {
         let bytes = self.arena.get(handle);
-        let (header, len) = Header::read(bytes);
+        let (header, len) = Header::read(bytes, &self.eras);
         let (key, value) = header.ranges(len);
         let (key, value) = (&bytes[key], &bytes[value]);
         Entry {
@@ -119,7 +125,7 @@ impl Entries {
     #[inline(always)]
     pub fn key(&self, handle: Handle) -> &[u8] {
         let bytes = self.arena.get(handle);
-        let (header, len) = Header::read(bytes);
+        let (header, len) = Header::read(bytes, &self.eras);
         let key = &bytes[header.ranges(len).0];
         if header.key_is_outside { &self.long_keys[index_in(key)] } else { key }
     }
@@ -128,7 +134,7 @@ impl Entries {
     #[inline(always)]
     pub fn if_named(&self, handle: Handle, key: &[u8]) -> Option<(Shape, Deadline)> {
         let bytes = self.arena.get(handle);
-        let (header, len) = Header::read(bytes);
+        let (header, len) = Header::read(bytes, &self.eras);
         let own = &bytes[header.ranges(len).0];
         let own = if header.key_is_outside { &self.long_keys[index_in(own)] } else { own };
         are_equal(own, key).then_some((Shape::new(header, len), header.due()))
@@ -153,7 +159,7 @@ impl Entries {
 
     #[inline(always)]
     pub fn shape(&self, handle: Handle) -> Shape {
-        let (header, len) = Header::read(self.arena.get(handle));
+        let (header, len) = Header::read(self.arena.get(handle), &self.eras);
         Shape::new(header, len)
     }
 
@@ -175,6 +181,35 @@ impl Entries {
     #[inline(always)]
     pub fn object_index_with(&self, handle: Handle, shape: Shape) -> Option<usize> {
         shape.value_is_object.then(|| index_in(&self.arena.get(handle)[shape.value()]))
+    }
+
+    /// Must follow whenever an entry gets an object, or moves with one.
+    pub fn note_owner(&mut self, handle: Handle) {
+        if let Some(index) = self.object_index(handle) {
+            self.objects[index].owner = handle;
+        }
+    }
+
+    /// Closes the gaps in the list of objects, once most of it is gaps. Returns whether it has.
+    pub fn shrink_object_list(&mut self) -> bool {
+        const SHORTEST_TO_SHRINK: usize = 1024;
+        let is_sparse = self.objects.capacity() > SHORTEST_TO_SHRINK.max(4 * self.objects.len());
+        if is_sparse {
+            self.objects.compact(|counted, _, index| {
+                let entry = self.arena.get_mut(counted.owner);
+                let (header, len) = Header::read(entry, &self.eras);
+                entry[header.ranges(len).1].copy_from_slice(&index_bytes(index));
+                true
+            });
+        }
+        is_sparse
+    }
+
+    /// Moves the first long key from `index` on to a new allocation. Returns its index.
+    pub fn move_long_key(&mut self, index: usize) -> Option<usize> {
+        let found = (index..self.long_keys.capacity()).find(|&index| self.long_keys.contains(index))?;
+        self.long_keys[found] = self.long_keys[found].clone();
+        Some(found)
     }
 
     pub fn link(&self, handle: Handle) -> Option<&Link> {
@@ -211,17 +246,22 @@ impl Entries {
                 stamp,
                 deadline,
                 field_deadline,
+                is_halved: false,
                 key_is_outside,
                 value_is_object,
                 key_len,
                 value_len,
-            };
+            }
+            .enter(&mut entries.eras);
             let (key_range, value_range) = header.ranges(header.len());
             let handle = entries.arena.allocate(value_range.end);
             let bytes = entries.arena.get_mut(handle);
             header.write(bytes);
             bytes[key_range].copy_from_slice(key);
             bytes[value_range].copy_from_slice(value);
+            if value_is_object {
+                entries.note_owner(handle);
+            }
             handle
         })
     }
@@ -255,7 +295,7 @@ impl Entries {
                 let (object, link) = Moving::unpack(object);
                 let bytes = object.heap_bytes();
                 self.heap_bytes += bytes;
-                index = index_bytes(self.objects.insert(Counted { object, bytes, link }));
+                index = index_bytes(self.objects.insert(Counted { object, bytes, owner: Handle::zeroed(), link }));
                 (&index, true)
             }
         };
@@ -268,7 +308,9 @@ impl Entries {
     #[inline(always)]
     pub fn reshape(&mut self, handle: Handle, header: Header, replaced: Range<usize>) -> (Handle, &mut [u8]) {
         let bytes = self.arena.get(handle);
-        let (old, old_len) = Header::read(bytes);
+        let (old, old_len) = Header::read(bytes, &self.eras);
+        old.leave(&mut self.eras);
+        let header = header.enter(&mut self.eras);
         let (old_value, len) = (old.ranges(old_len).1, header.len());
         let value = header.ranges(len).1;
         let tail = old_value.start + replaced.end..old_value.end;
@@ -304,7 +346,7 @@ impl Entries {
             None => self.get(handle).duplicate(),
             Some(index) => {
                 let Header { kind, deadline, field_deadline, .. } = self.header(handle);
-                let Counted { mut object, bytes, link } = self.remove_object(index);
+                let Counted { mut object, bytes, link, .. } = self.remove_object(index);
                 self.heap_bytes -= bytes;
                 if let Some(link) = link.filter(Link::is_open) {
                     object = Box::new(Moving { object, link });
@@ -319,7 +361,8 @@ impl Entries {
     #[inline]
     fn free_slot(&mut self, handle: Handle) {
         let bytes = self.arena.get(handle);
-        let (header, len) = Header::read(bytes);
+        let (header, len) = Header::read(bytes, &self.eras);
+        header.leave(&mut self.eras);
         if header.key_is_outside {
             let key = self.long_keys.remove(index_in(&bytes[header.ranges(len).0]));
             self.heap_bytes -= allocation_size(key.len());

@@ -2,6 +2,9 @@
 
 use std::hash::{BuildHasher, Hasher};
 
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
 /// The seeded hash function that all shards share. Its output differs between versions and must never be stored.
 #[derive(Clone)]
 pub struct KeyHasher(ahash::RandomState);
@@ -9,6 +12,16 @@ pub struct KeyHasher(ahash::RandomState);
 impl KeyHasher {
     pub fn new([a, b, c, d]: [u64; 4]) -> Self {
         Self(ahash::RandomState::with_seeds(a, b, c, d))
+    }
+
+    pub(crate) fn from_seed(seed: u64) -> Self {
+        Self::new(SmallRng::seed_from_u64(seed).random())
+    }
+
+    /// The seed for every large collection. With one seed, going through the members of one collection visits those of
+    /// another in order too, which spares an intersection most of its cache misses.
+    pub fn collection_seed(&self) -> u64 {
+        self.0.hash_one(0_u64)
     }
 
     #[inline]

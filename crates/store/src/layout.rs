@@ -1,20 +1,25 @@
 //! The bytes of an entry.
 //!
 //! ```text
-//! flags:1  stamp:3  key length:1|2  value length:1|2  [deadline:8]  [field deadline:8]  key  value
+//! flags:1  stamp:3  key length:1|2  value length:1|2  [deadline:4|8]  [field deadline:8]  key  value
 //! ```
 //!
+//! A deadline takes four bytes if its [era](crate::eras) is known, and a field deadline comes with a whole one.
 //! The lengths take two bytes each only if either needs it. A value that is an object, or a very long key, lives
 //! outside the entry, which then holds its 4-byte index.
 
 use std::ops::Range;
 
+use crate::eras::Eras;
 use crate::{Deadline, Kind};
 
 const KIND: u8 = 0b111;
 const WIDE: u8 = 1 << 3;
-const DEADLINE: u8 = 1 << 4;
-const FIELD_DEADLINE: u8 = 1 << 5;
+/// Two bits that say which deadlines follow.
+const TIMES: u8 = 3 << 4;
+const HALF_DEADLINE: u8 = 1 << 4;
+const WHOLE_DEADLINE: u8 = 2 << 4;
+const BOTH_DEADLINES: u8 = 3 << 4;
 const OBJECT: u8 = 1 << 6;
 /// Tells whether the snapshot under way still needs the entry.
 pub(crate) const PARITY: u8 = 1 << 7;
@@ -49,6 +54,8 @@ pub(crate) struct Header {
     pub stamp: Stamp,
     pub deadline: Deadline,
     pub field_deadline: Deadline,
+    /// Only the low half of the deadline is stored.
+    pub is_halved: bool,
     pub key_is_outside: bool,
     pub value_is_object: bool,
     pub key_len: usize,
@@ -58,28 +65,32 @@ pub(crate) struct Header {
 impl Header {
     /// Returns the header and its length.
     #[inline(always)]
-    pub fn read(entry: &[u8]) -> (Self, usize) {
+    pub fn read(entry: &[u8], eras: &Eras) -> (Self, usize) {
         let fixed: &[u8; 8] = entry.first_chunk().expect("a slot holds a header");
         let flags = fixed[0];
-        let (key_len, value_len, mut len) = if flags & WIDE == 0 {
+        let (key_len, value_len, at) = if flags & WIDE == 0 {
             (usize::from(fixed[4]), usize::from(fixed[5]), 6)
         } else {
             (u16::from_le_bytes([fixed[4], fixed[5]]).into(), u16::from_le_bytes([fixed[6], fixed[7]]).into(), 8)
         };
-        let mut deadline_if = |flag: u8| {
-            if flags & flag == 0 {
-                return Deadline::NEVER;
+        let whole = |at: usize| Deadline::from_bytes(entry[at..at + 8].try_into().expect("eight bytes"));
+        let (deadline, field_deadline, len) = match flags & TIMES {
+            0 => (Deadline::NEVER, Deadline::NEVER, at),
+            HALF_DEADLINE => {
+                let half = u32::from_le_bytes(entry[at..at + 4].try_into().expect("four bytes"));
+                (eras.complete(half), Deadline::NEVER, at + 4)
             }
-            len += 8;
-            Deadline::from_bytes(entry[len - 8..len].try_into().expect("eight bytes"))
+            WHOLE_DEADLINE => (whole(at), Deadline::NEVER, at + 8),
+            _ => (whole(at), whole(at + 8), at + 16),
         };
         let key_is_outside = key_len == OUTSIDE_KEY;
         let header = Self {
             kind: Kind::ALL[usize::from(flags & KIND).min(Kind::ALL.len() - 1)],
             parity: flags & PARITY,
             stamp: Stamp::read(entry),
-            deadline: deadline_if(DEADLINE),
-            field_deadline: deadline_if(FIELD_DEADLINE),
+            deadline,
+            field_deadline,
+            is_halved: flags & TIMES == HALF_DEADLINE,
             key_is_outside,
             value_is_object: flags & OBJECT != 0,
             key_len: if key_is_outside { INDEX_LEN } else { key_len },
@@ -94,11 +105,10 @@ impl Header {
         entry[0] = self.kind as u8
             | self.parity
             | flag(self.is_wide(), WIDE)
-            | flag(self.deadline.is_set(), DEADLINE)
-            | flag(self.field_deadline.is_set(), FIELD_DEADLINE)
+            | self.times().0
             | flag(self.value_is_object, OBJECT);
         self.stamp.write(entry);
-        let mut at = if self.is_wide() {
+        let at = if self.is_wide() {
             let key_len = if self.key_is_outside { OUTSIDE_KEY } else { self.key_len };
             entry[4..6].copy_from_slice(&(key_len as u16).to_le_bytes());
             entry[6..8].copy_from_slice(&(self.value_len as u16).to_le_bytes());
@@ -107,11 +117,36 @@ impl Header {
             entry[4..6].copy_from_slice(&[self.key_len as u8, self.value_len as u8]);
             6
         };
-        for deadline in [self.deadline, self.field_deadline] {
-            if deadline.is_set() {
-                entry[at..at + 8].copy_from_slice(&deadline.to_bytes());
-                at += 8;
-            }
+        match self.times().0 {
+            0 => {}
+            HALF_DEADLINE => entry[at..at + 4].copy_from_slice(&self.deadline.to_bytes()[..4]),
+            WHOLE_DEADLINE => entry[at..at + 8].copy_from_slice(&self.deadline.to_bytes()),
+            _ => entry[at..at + 16]
+                .copy_from_slice([self.deadline, self.field_deadline].map(Deadline::to_bytes).as_flattened()),
+        }
+    }
+
+    /// The flags for its deadlines, and the bytes that those take.
+    #[inline(always)]
+    fn times(&self) -> (u8, usize) {
+        match self {
+            _ if self.is_halved => (HALF_DEADLINE, 4),
+            _ if self.field_deadline.is_set() => (BOTH_DEADLINES, 16),
+            _ if self.deadline.is_set() => (WHOLE_DEADLINE, 8),
+            _ => (0, 0),
+        }
+    }
+
+    /// Decides how its deadline is stored. It must [leave](Self::leave) when its entry is rewritten or freed.
+    #[inline(always)]
+    pub fn enter(self, eras: &mut Eras) -> Self {
+        Self { is_halved: self.deadline.is_set() && !self.field_deadline.is_set() && eras.enter(self.deadline), ..self }
+    }
+
+    #[inline(always)]
+    pub fn leave(&self, eras: &mut Eras) {
+        if self.is_halved {
+            eras.leave(self.deadline);
         }
     }
 
@@ -122,8 +157,7 @@ impl Header {
 
     #[inline]
     pub fn len(&self) -> usize {
-        6 + 2 * usize::from(self.is_wide())
-            + 8 * (usize::from(self.deadline.is_set()) + usize::from(self.field_deadline.is_set()))
+        6 + 2 * usize::from(self.is_wide()) + self.times().1
     }
 
     /// Where the key and the value lie, after a header of `len` bytes.

@@ -4,6 +4,7 @@
 
 mod arena;
 mod entries;
+mod eras;
 mod eviction;
 mod forecast;
 mod frozen;

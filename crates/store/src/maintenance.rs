@@ -4,6 +4,17 @@ use crate::entries::Counted;
 use crate::frozen::Link;
 use crate::{Db, Deadline, Location, Store, UnixMillis};
 
+/// An object up to this size is defragmented by copying it whole, which leaves none of its allocations behind.
+const LARGEST_TO_COPY: usize = 32 << 10;
+
+/// How far the defragmentation of the heap has come.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct DefragCursor {
+    object: usize,
+    within_object: usize,
+    long_key: usize,
+}
+
 impl Store {
     /// Nothing is due before this, though nothing need be due then.
     #[inline]
@@ -82,6 +93,7 @@ impl Store {
         self.databases().any(|db| {
             self.tables[db.index()].is_sparse() && self.change_table(db, |table, entries| table.shrink(entries))
         }) || self.evictor.shrink(self.len())
+            || self.entries.shrink_object_list()
     }
 
     /// Releases one page by moving its entries into holes. Returns false if none can be released.
@@ -97,6 +109,7 @@ impl Store {
             let mut hashes = [Default::default(); 32];
             for (hash, &(_, new)) in hashes.iter_mut().zip(group) {
                 *hash = self.entries.hash(new);
+                self.entries.note_owner(new);
                 tables[0].prefetch_bucket(*hash);
             }
             for (&hash, &(old, new)) in hashes.iter().zip(group) {
@@ -112,17 +125,32 @@ impl Store {
     /// Reallocates a part of the values on the general heap. Returns false once it has been through them all, and
     /// then starts over.
     pub fn defragment_heap(&mut self) -> bool {
-        let (index, cursor) = self.defrag_cursor;
+        let DefragCursor { object: index, within_object, long_key } = self.defrag_cursor;
+        // Moving what a frozen version or a reply shares would only make a second copy.
+        let is_movable = |it: &Counted| !it.link.as_ref().is_some_and(Link::is_open) && !it.object.is_lent();
         let end = self.entries.objects.capacity();
-        // Moving what a frozen version shares would only make a second copy.
-        let is_movable = |counted: &Counted| !counted.link.as_ref().is_some_and(Link::is_open);
-        let Some(found) = (index..end).find(|&index| self.entries.objects.get(index).is_some_and(is_movable)) else {
-            self.defrag_cursor = (0, 0);
-            return false;
+        if let Some(found) = (index..end).find(|&index| self.entries.objects.get(index).is_some_and(is_movable)) {
+            let next = self.defragment_object(found, if found == index { within_object } else { 0 });
+            let (object, within_object) = next.map_or((found + 1, 0), |cursor| (found, cursor));
+            self.defrag_cursor = DefragCursor { object, within_object, long_key };
+            return true;
+        }
+        let next = |moved| DefragCursor { object: end, within_object: 0, long_key: moved + 1 };
+        let moved = self.entries.move_long_key(long_key);
+        self.defrag_cursor = moved.map(next).unwrap_or_default();
+        moved.is_some()
+    }
+
+    /// Returns where to go on within the object.
+    fn defragment_object(&mut self, index: usize, cursor: usize) -> Option<usize> {
+        let object = &mut self.entries.objects[index].object;
+        let next = if object.heap_bytes() <= LARGEST_TO_COPY {
+            *object = object.duplicate();
+            None
+        } else {
+            object.defragment(cursor)
         };
-        let next = self.entries.objects[found].object.defragment(if found == index { cursor } else { 0 });
-        self.entries.recount(found);
-        self.defrag_cursor = next.map_or((found + 1, 0), |cursor| (found, cursor));
-        true
+        self.entries.recount(index);
+        next
     }
 }

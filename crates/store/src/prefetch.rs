@@ -11,7 +11,7 @@ use crate::{Db, KeyHash, Store};
 /// The most keys that are prefetched at once.
 pub const PREFETCHED: usize = 64;
 /// With less than this in large values, they stay in the processor's cache by themselves.
-const CACHED_HEAP: usize = 8 << 20;
+const CACHED_HEAP: usize = 1 << 20;
 
 impl Store {
     /// For a key that is about to be inserted.

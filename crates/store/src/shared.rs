@@ -2,6 +2,9 @@
 //!
 //! A count in front of every allocation would cost 8 bytes each, and a whole size class for any power of two. So bytes
 //! start as a plain `Box<[u8]>`, and get a count, in an allocation of its own, only when they are first cloned.
+//!
+//! The handle is one word, since there is one for every block and long element. A short length fits above the address.
+//! A longer one is kept with the count, which such bytes therefore always have.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
@@ -27,21 +30,47 @@ pub(crate) fn take_left_behind() -> usize {
 /// Marks the address of a [`Count`]. On 64-bit Linux, only the kernel's addresses have this bit.
 const COUNTED: usize = 1 << 63;
 
+const ADDRESS_BITS: u32 = 48;
+const LONGEST_UNCOUNTED: usize = (COUNTED >> ADDRESS_BITS) - 1;
+
 struct Count {
     owners: AtomicUsize,
-    start: *mut u8,
+    bytes: *mut [u8],
 }
+
+const COUNT_BYTES: usize = size_of::<Count>().next_multiple_of(16);
 
 /// Like a `Box<[u8]>` whose clones are copied only when they are written to.
 pub(crate) struct SharedBytes {
-    /// The start of the bytes, or their count. Through `&self` it only ever goes from the first to the second.
+    /// The start and length of the bytes, or their count. Through `&self` it only ever goes from the first to the second.
     place: AtomicPtr<u8>,
-    len: usize,
 }
 
 #[inline(always)]
 fn as_count(place: *mut u8) -> Option<*mut Count> {
     (place.addr() & COUNTED != 0).then(|| place.map_addr(|address| address ^ COUNTED).cast())
+}
+
+/// The place of bytes that have one owner, if they can do without a count.
+#[inline(always)]
+fn uncounted(bytes: *mut [u8]) -> Option<*mut u8> {
+    let fits = bytes.len() <= LONGEST_UNCOUNTED && bytes.addr() >> ADDRESS_BITS == 0;
+    fits.then(|| bytes.cast::<u8>().map_addr(|address| address | bytes.len() << ADDRESS_BITS))
+}
+
+fn counted(bytes: *mut [u8]) -> *mut u8 {
+    let count = Box::into_raw(Box::new(Count { owners: AtomicUsize::new(1), bytes }));
+    count.cast::<u8>().map_addr(|address| address | COUNTED)
+}
+
+/// # Safety
+/// If `place` names a count, nothing may use that count afterwards.
+#[inline(always)]
+unsafe fn free_count(place: *mut u8) {
+    if let Some(count) = as_count(place) {
+        // SAFETY: it was boxed by `counted`.
+        drop(unsafe { Box::from_raw(count) });
+    }
 }
 
 impl SharedBytes {
@@ -51,28 +80,56 @@ impl SharedBytes {
         as_count(place).map(|count| unsafe { &*count })
     }
 
+    #[inline(always)]
+    fn bytes_at(&self, place: *mut u8) -> *mut [u8] {
+        if let Some(count) = self.count_at(place) {
+            mark_cold();
+            return count.bytes;
+        }
+        slice_from_raw_parts_mut(place.map_addr(|address| address % (1 << ADDRESS_BITS)), place.addr() >> ADDRESS_BITS)
+    }
+
     /// Whether writing to it would copy it.
     #[inline]
     pub fn is_shared(&self) -> bool {
         self.count_at(self.place.load(Acquire)).is_some_and(|count| count.owners.load(Acquire) > 1)
     }
 
+    /// The memory that it takes beyond the allocation of its bytes, while it is not shared.
+    #[inline(always)]
+    pub fn overhead(&self) -> usize {
+        if self.len() > LONGEST_UNCOUNTED { COUNT_BYTES } else { 0 }
+    }
+
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        allocation_size(self.len()) + self.overhead()
+    }
+
+    /// A copy that shares nothing.
+    pub fn duplicate(&self) -> Self {
+        Self::from(Box::from(&**self))
+    }
+
     #[inline(always)]
     pub fn make_mut(&mut self) -> &mut [u8] {
-        if let Some(count) = as_count(*self.place.get_mut()) {
-            self.stop_sharing(count);
+        if as_count(*self.place.get_mut()).is_some() {
+            self.stop_sharing();
         }
-        // SAFETY: without a count, `place` and `len` are those of a box that only `self` owns.
-        unsafe { std::slice::from_raw_parts_mut(*self.place.get_mut(), self.len) }
+        let place = *self.place.get_mut();
+        // SAFETY: these are the bytes of a box, which only `self` owns by now.
+        unsafe { &mut *self.bytes_at(place) }
     }
 
     #[cold]
-    fn stop_sharing(&mut self, count: *mut Count) {
+    fn stop_sharing(&mut self) {
+        let place = *self.place.get_mut();
         if self.is_shared() {
-            *self = Self::from(Box::from(&**self));
-        } else {
-            // SAFETY: the count was boxed by `clone`. `self` is its last owner, and names it no more.
-            *self.place.get_mut() = unsafe { Box::from_raw(count) }.start;
+            *self = self.duplicate();
+        } else if let Some(plain) = uncounted(self.bytes_at(place)) {
+            *self.place.get_mut() = plain;
+            // SAFETY: `self` was its last owner, and names it no more.
+            unsafe { free_count(place) };
         }
     }
 }
@@ -80,7 +137,8 @@ impl SharedBytes {
 impl From<Box<[u8]>> for SharedBytes {
     #[inline]
     fn from(bytes: Box<[u8]>) -> Self {
-        Self { len: bytes.len(), place: AtomicPtr::new(Box::into_raw(bytes).cast()) }
+        let bytes = Box::into_raw(bytes);
+        Self { place: AtomicPtr::new(uncounted(bytes).unwrap_or_else(|| counted(bytes))) }
     }
 }
 
@@ -95,13 +153,8 @@ impl Deref for SharedBytes {
 
     #[inline(always)]
     fn deref(&self) -> &[u8] {
-        let place = self.place.load(Acquire);
-        let start = self.count_at(place).map_or(place, |count| {
-            mark_cold();
-            count.start
-        });
         // SAFETY: these are the bytes of a box. They are written or freed only by their sole owner, through `&mut`.
-        unsafe { std::slice::from_raw_parts(start, self.len) }
+        unsafe { &*self.bytes_at(self.place.load(Acquire)) }
     }
 }
 
@@ -113,33 +166,36 @@ impl Clone for SharedBytes {
     fn clone(&self) -> Self {
         let mut place = self.place.load(Acquire);
         if as_count(place).is_none() {
-            let count = Box::into_raw(Box::new(Count { owners: AtomicUsize::new(1), start: place }));
-            let counted = count.cast::<u8>().map_addr(|address| address | COUNTED);
+            let counted = counted(self.bytes_at(place));
             match self.place.compare_exchange(place, counted, AcqRel, Acquire) {
-                Ok(_) => leave_behind(size_of::<Count>()),
+                Ok(_) => leave_behind(COUNT_BYTES),
                 // SAFETY: another thread's count won, so this one was never shown to anyone.
-                Err(_) => drop(unsafe { Box::from_raw(count) }),
+                Err(_) => unsafe { free_count(counted) },
             }
             place = self.place.load(Acquire);
         }
         self.count_at(place).expect("it has a count by now").owners.fetch_add(1, Relaxed);
-        Self { place: AtomicPtr::new(place), len: self.len }
+        Self { place: AtomicPtr::new(place) }
     }
 }
 
 impl Drop for SharedBytes {
     #[inline]
     fn drop(&mut self) {
-        let mut start = *self.place.get_mut();
-        if self.count_at(start).is_some_and(|count| count.owners.fetch_sub(1, AcqRel) > 1) {
-            return leave_behind(allocation_size(self.len));
+        let place = *self.place.get_mut();
+        let bytes = self.bytes_at(place);
+        if let Some(count) = self.count_at(place) {
+            // Once this owner has let go, another may free the count at any moment.
+            let size = self.heap_bytes();
+            if count.owners.fetch_sub(1, AcqRel) > 1 {
+                return leave_behind(size);
+            }
         }
-        if let Some(count) = as_count(start) {
-            // SAFETY: the count was boxed by `clone`, and this was its last owner.
-            start = unsafe { Box::from_raw(count) }.start;
+        // SAFETY: this was the last owner of the count, if any, and of the box that `from` took apart.
+        unsafe {
+            free_count(place);
+            drop(Box::from_raw(bytes));
         }
-        // SAFETY: this is the box that `from` took apart, and it has no other owner.
-        drop(unsafe { Box::from_raw(slice_from_raw_parts_mut(start, self.len)) });
     }
 }
 
@@ -149,14 +205,17 @@ mod tests {
 
     #[test]
     fn a_write_copies_only_while_a_clone_lives() {
-        let mut bytes = SharedBytes::from(Box::from([1; 100]));
-        let clone = bytes.clone();
-        bytes.make_mut()[0] = 2;
-        assert_eq!((bytes[0], clone[0], take_left_behind()), (2, 1, size_of::<Count>() + 112));
+        for (len, allocated) in [(100, 112), (LONGEST_UNCOUNTED, 32 << 10), (LONGEST_UNCOUNTED + 1, 32 << 10)] {
+            let mut bytes = SharedBytes::from(vec![1; len].into_boxed_slice());
+            take_left_behind();
+            let clone = bytes.clone();
+            bytes.make_mut()[0] = 2;
+            assert_eq!((bytes[0], clone[0], take_left_behind()), (2, 1, COUNT_BYTES + allocated));
 
-        let start = bytes.as_ptr();
-        drop(bytes.clone());
-        assert_eq!(bytes.make_mut().as_ptr(), start);
+            let start = bytes.as_ptr();
+            drop(bytes.clone());
+            assert_eq!((bytes.make_mut().as_ptr(), bytes.len()), (start, len));
+        }
     }
 
     #[test]

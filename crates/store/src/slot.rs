@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::arena::{Arena, Handle};
 use crate::layout::{Header, Shape};
 use crate::shared::take_left_behind;
-use crate::{Deadline, Entry, Found, Kind, Location, MAX_PACKED, Object, Payload, Record, Store, Value};
+use crate::{Deadline, Entry, Found, KeyHasher, Kind, Location, MAX_PACKED, Object, Payload, Record, Store, Value};
 
 pub struct Slot<'a> {
     store: &'a mut Store,
@@ -175,6 +175,9 @@ impl<'a> Slot<'a> {
     #[inline(always)]
     fn follow(&mut self, handle: Handle, old: &Header, new: &Header) {
         self.shape = self.store.entries.shape(handle);
+        if self.shape.value_is_object {
+            self.store.entries.note_owner(handle);
+        }
         self.store.tables[self.at.db.index()].repoint(&mut self.at.position, handle);
         if (old.deadline, old.field_deadline) != (new.deadline, new.field_deadline) {
             let position = self.at.position;
@@ -186,6 +189,10 @@ impl<'a> Slot<'a> {
     pub fn remove(&mut self) {
         self.settle();
         self.store.remove(self.at);
+    }
+
+    pub(crate) fn hasher(&self) -> &KeyHasher {
+        &self.store.entries.hasher
     }
 
     /// The shard's random numbers.

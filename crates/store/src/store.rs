@@ -9,6 +9,7 @@ use crate::arena::MAX_SLABS;
 use crate::entries::Entries;
 use crate::eviction::Evictor;
 use crate::layout::Shape;
+use crate::maintenance::DefragCursor;
 use crate::snapshot::Snapshot;
 use crate::table::{Position, Table};
 use crate::{Cursor, Deadline, Entry, KeyHash, KeyHasher, Kind, Pacer, Record, Slot, UnixMillis, Value};
@@ -95,8 +96,7 @@ pub struct Store {
     /// Flushed databases that are still being freed.
     pub(crate) flushed: Vec<Table>,
     pub(crate) evictor: Evictor<Location>,
-    /// The index of the object being defragmented, and the cursor within it.
-    pub(crate) defrag_cursor: (usize, usize),
+    pub(crate) defrag_cursor: DefragCursor,
     pub(crate) rng: SmallRng,
     len: usize,
     /// The sum of `Table::bytes`, flushed tables included.
@@ -110,12 +110,14 @@ pub struct Store {
 
 impl Store {
     pub fn new(databases: usize, hasher: KeyHasher, seed: u64, now: UnixMillis) -> Self {
+        let mut entries = Entries::new(hasher);
+        entries.eras.now = now;
         Self {
-            entries: Entries::new(hasher),
+            entries,
             tables: (0..databases).map(|_| Table::default()).collect(),
             flushed: Vec::new(),
             evictor: Evictor::new(now),
-            defrag_cursor: (0, 0),
+            defrag_cursor: DefragCursor::default(),
             rng: SmallRng::seed_from_u64(seed),
             len: 0,
             table_bytes: 0,

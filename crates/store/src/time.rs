@@ -30,6 +30,16 @@ impl Deadline {
         self.0 < now.0 as u64
     }
 
+    #[inline(always)]
+    pub(crate) fn millis(self) -> u64 {
+        self.0
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_millis(millis: u64) -> Self {
+        Self(millis)
+    }
+
     #[inline]
     pub fn to_bytes(self) -> [u8; 8] {
         self.0.to_le_bytes()

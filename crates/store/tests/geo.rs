@@ -22,7 +22,7 @@ fn a_search_finds_each_member_in_its_area_once() {
     let mut rng = SmallRng::seed_from_u64(1);
     let places = [(0.0, 0.0), (13.4, 52.5), (180.0, -20.0), (-180.0, 85.0), (45.0, -80.0)];
     for (centre, spread) in places.into_iter().flat_map(|centre| [1e-4, 0.5, 20.0, 180.0].map(|by| (centre, by))) {
-        let (mut draft, limits) = (Draft::new(Kind::SortedSet, 0), Limits { entries: 128, value_len: 64 });
+        let (mut draft, limits) = (Draft::new(Kind::SortedSet, 0), Limits { entries: 128 });
         for member in 0..1000u32 {
             let score = Score::new(point_near(centre, spread, &mut rng).score()).unwrap();
             SortedSet::insert(&mut draft, &member.to_le_bytes(), score, limits);

@@ -4,10 +4,10 @@ mod counting;
 
 use ebbcache_store::types::hash::Hash;
 use ebbcache_store::types::sorted_set::SortedSet;
-use ebbcache_store::types::{Draft, Element, Limits, Score};
+use ebbcache_store::types::{Batch, Draft, Element, Limits, Score};
 use ebbcache_store::{Deadline, Kind, Payload, UnixMillis, allocation_size};
 
-const LIMITS: Limits = Limits { entries: 0, value_len: 0 };
+const LIMITS: Limits = Limits { entries: 0 };
 
 fn check(kind: Kind, insert: impl Fn(&mut Draft, &[u8], usize), remove: impl Fn(&mut Draft, &[u8]) -> bool) {
     let keys: Vec<_> = (0..80_000).map(|number| format!("{number:0width$}", width = number % 7 * 25)).collect();
@@ -56,4 +56,20 @@ fn a_sorted_set_counts_its_memory_exactly() {
         SortedSet::insert(draft, key, Score::new((number % 300) as f64).unwrap(), LIMITS);
     };
     check(Kind::SortedSet, insert, SortedSet::remove);
+}
+
+#[test]
+fn a_sorted_set_from_a_batch_counts_its_memory_exactly_and_after_losing_a_range() {
+    let members: Vec<_> = (0..50_000).map(|number| format!("{number:08}{}", "x".repeat(number % 40))).collect();
+    let before = counting::live();
+    let mut batch = Batch::new(Kind::SortedSet, 1);
+    members.iter().for_each(|member| SortedSet::stage(&mut batch, member.as_bytes(), Score::default()));
+    let (foreseen, staged) = (batch.peak_bytes(), counting::live().wrapping_sub(before));
+    let (mut draft, added) = counting::peak_of(|| batch.finish(LIMITS).unwrap());
+    assert!(staged + added <= foreseen);
+    let full = counting::live().wrapping_sub(before);
+    assert_eq!(draft.heap_bytes(), full);
+    SortedSet::remove_ranks(&mut draft, 100..49_000);
+    assert_eq!(draft.heap_bytes(), counting::live().wrapping_sub(before));
+    assert!(draft.heap_bytes() < full / 20);
 }

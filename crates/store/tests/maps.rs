@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use ebbcache_store::types::hash::Hash;
+use ebbcache_store::types::operand::Operand;
 use ebbcache_store::types::set::{Set, SetLimits};
 use ebbcache_store::types::sorted_set::SortedSet;
-use ebbcache_store::types::{self, Draft, Element, Holder, Limits, Score, Type};
+use ebbcache_store::types::{self, Batch, Draft, Element, Holder, Limits, Score, Type};
 use ebbcache_store::{Db, Deadline, KeyHasher, Kind, Payload, Record, Slot, Store, UnixMillis, Value};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-const USUAL: Limits = Limits { entries: 128, value_len: 64 };
-const NEVER_PACKED: Limits = Limits { entries: 0, value_len: 0 };
-const UNBOUNDED: Limits = Limits { entries: usize::MAX, value_len: usize::MAX };
+const USUAL: Limits = Limits { entries: 128 };
+const NEVER_PACKED: Limits = Limits { entries: 0 };
+const UNBOUNDED: Limits = Limits { entries: usize::MAX };
 
 /// The limits, the number of different keys, and the longest padding of a key or value.
 const SHAPES: [(Limits, u32, usize); 6] = [
@@ -135,6 +136,12 @@ fn check_sets(member: impl Fn(&mut Run) -> Vec<u8>) {
         let set = Set::view(value);
         assert_eq!((&set.iter().map(|member| member.to_vec()).collect(), set.len()), (model, model.len()));
         assert!(set.iter().enumerate().all(|(index, member)| *set.at(index) == *member));
+
+        let mut batch = Batch::new(Kind::Set, 7);
+        model.iter().for_each(|member| Set::stage(&mut batch, member));
+        let mut draft = Set::finish(batch, SetLimits { integers: 200, packed: USUAL }).unwrap();
+        assert_eq!(Set::view(draft.value()).len(), model.len());
+        assert!(model.iter().all(|member| Set::remove(&mut draft, member)) && draft.finish().is_none());
     });
 }
 
@@ -193,6 +200,18 @@ fn a_sorted_set_matches_its_model() {
             assert_eq!(set.ranks_by_score(score.get()..=score.get()), ties);
             assert_eq!(set.ranks_by_score((Bound::Excluded(score.get()), Bound::Unbounded)), ties.end..sorted.len());
         }
+
+        let mut batch = Batch::new(Kind::SortedSet, 7);
+        model.iter().for_each(|(member, &score)| SortedSet::stage(&mut batch, member, score));
+        let mut draft = batch.finish(USUAL).unwrap();
+        let gone = sorted.len() / 8..sorted.len() * 3 / 4;
+        SortedSet::remove_ranks(&mut draft, gone.clone());
+        for (rank, &(score, member)) in sorted.iter().enumerate().rev() {
+            let left = (!gone.contains(&rank)).then(|| (rank - if rank < gone.start { 0 } else { gone.len() }, score));
+            assert_eq!(SortedSet::view(draft.value()).rank(member), left);
+            assert_eq!(SortedSet::remove(&mut draft, member), left.is_some());
+        }
+        assert!(draft.finish().is_none());
     });
 }
 
@@ -256,7 +275,7 @@ fn fields_that_expire_together_are_hidden_at_once_and_freed_in_slices() {
 fn encodings_follow_the_limits() {
     let hasher = KeyHasher::new([0; 4]);
     let mut store = Store::new(1, hasher.clone(), 0, UnixMillis(0));
-    let limits = SetLimits { integers: 4, packed: Limits { entries: 3, value_len: 5 } };
+    let limits = SetLimits { integers: 4, packed: Limits { entries: 3 } };
     for (members, encoding) in [
         ("1 2 3 4 4", "intset"),
         ("1 2 3 4 5", "hashtable"),
@@ -269,6 +288,46 @@ fn encodings_follow_the_limits() {
         let mut draft = Draft::new(Kind::Set, 0);
         members.split(' ').for_each(|member| _ = Set::insert(&mut draft, member.as_bytes(), limits));
         let at = store.insert(Db(0), hasher.hash(members.as_bytes()), members.as_bytes(), draft.finish().unwrap());
-        assert_eq!(types::encoding(&store.entry(at)), encoding, "{members}");
+        assert_eq!(types::encoding(&store.entry(at), 5), encoding, "{members}");
+    }
+}
+
+#[test]
+fn a_small_hash_stays_packed_with_long_values() {
+    let mut draft = Draft::new(Kind::Hash, 0);
+    for field in [b"data", b"opts"] {
+        Hash::insert(&mut draft, Element::new(field, &[b'x'; 4000]), USUAL);
+    }
+    assert!(draft.value().packed().is_some_and(|bytes| bytes.len() < 8020));
+}
+
+#[test]
+fn a_batch_notices_a_member_that_comes_twice() {
+    for (count, prefix) in [(3, ""), (3, "m"), (5000, ""), (5000, &"m".repeat(200))] {
+        let mut batch = Batch::new(Kind::Set, 1);
+        (0..count).chain([1]).for_each(|number| Set::stage(&mut batch, format!("{prefix}{number}").as_bytes()));
+        assert!(Set::finish(batch, SetLimits { integers: 512, packed: USUAL }).is_none());
+    }
+}
+
+#[test]
+fn an_operand_finds_its_members_in_others_of_any_size_and_seed() {
+    let multiples = |step: usize, seed: u64| {
+        let (mut draft, members) = (Draft::new(Kind::SortedSet, seed), (0..6000).step_by(step));
+        for number in members {
+            SortedSet::insert(&mut draft, number.to_string().as_bytes(), Score::new(number as f64).unwrap(), USUAL);
+        }
+        (step, draft)
+    };
+    let sets = [multiples(1, 0), multiples(2, 0), multiples(3, 0), multiples(3, 1), multiples(20, 0), multiples(99, 0)];
+    let operands = sets.iter().map(|(_, draft)| Operand::new(Kind::SortedSet, draft.value()));
+    for operand in operands.clone() {
+        let mut visited = 0;
+        let outcome = operand.try_for_each(operands.clone(), |member, score, lookups| {
+            visited += 1;
+            let expected = sets.iter().map(|&(step, _)| (score as usize).is_multiple_of(step).then_some(score));
+            lookups.iter().map(|lookup| lookup.score(&member)).eq(expected).then_some(()).ok_or(score)
+        });
+        assert_eq!((outcome, visited), (Ok(()), operand.len()));
     }
 }

@@ -8,6 +8,8 @@ use ebbcache_store::{Access, Cursor, Db, Deadline, EvictionSettings, KeyHasher, 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
+const DAY: i64 = 86_400_000;
+
 struct Harness {
     store: Store,
     hasher: KeyHasher,
@@ -128,15 +130,57 @@ fn scan_sees_every_lasting_key_while_the_table_grows_and_shrinks() {
 
 #[test]
 fn overhead_per_key_is_steady_at_every_size() {
-    let mut harness = Harness::new(2);
-    for id in 1..=300_000 {
-        let key = format!("{id:016}").into_bytes();
-        harness.store.insert(Db(0), harness.hasher.hash(&key), &key, Str::record(&[0; 32]));
-        if id >= 100_000 && id % 10_000 == 0 {
-            let overhead = harness.store.usage().resident() as f64 / f64::from(id) - 48.0;
-            assert!(overhead < 16.0, "{overhead} bytes at {id} keys");
+    for (deadline, most) in [(Deadline::NEVER, 16.0), (Deadline::at(UnixMillis(30 * DAY)), 20.7)] {
+        let mut harness = Harness::new(2);
+        for id in 1..=300_000 {
+            let key = format!("{id:016}").into_bytes();
+            harness.store.insert(Db(0), harness.hasher.hash(&key), &key, Str::record(&[0; 32]).expiring(deadline));
+            if id >= 100_000 && id % 10_000 == 0 {
+                let overhead = harness.store.usage().resident() as f64 / f64::from(id) - 48.0;
+                assert!(overhead < most, "{overhead} bytes at {id} keys");
+            }
         }
     }
+}
+
+#[test]
+fn deadlines_stay_exact_however_far_apart_and_wherever_the_clock_goes() {
+    let (mut harness, mut rng, mut now) = (Harness::new(5), SmallRng::seed_from_u64(5), 20_000 * DAY);
+    for round in 0..200 {
+        harness.store.set_time(UnixMillis(now));
+        for _ in 0..200 {
+            let reach = [1000, DAY, 50 * DAY, 4000 * DAY, i64::MAX / 2][rng.random_range(0..5)];
+            let deadline = Deadline::at(UnixMillis(now + rng.random_range(0..reach)));
+            harness.set(Db(0), rng.random_range(0..5000).to_string().as_bytes(), b"value", deadline);
+        }
+        let step = [1000, DAY, 60 * DAY, 500 * DAY][rng.random_range(0..4)];
+        now += rng.random_range(-step / 2..step);
+        harness.check();
+        if round % 3 == 0 {
+            harness.expire(UnixMillis(now));
+        }
+    }
+}
+
+#[test]
+fn the_list_of_large_values_shrinks_around_those_that_stay() {
+    let mut harness = Harness::new(6);
+    let key = |id: usize| id.to_string().into_bytes();
+    (0..3000).for_each(|id| harness.set(Db(0), &key(id), &vec![id as u8; 17_000], Deadline::NEVER));
+    for id in 0..3000 {
+        let at = harness.find(Db(0), &key(id)).unwrap();
+        if id % 100 > 0 {
+            harness.remove(at);
+        } else if id % 200 == 0 {
+            let deadline = Deadline::at(UnixMillis(DAY));
+            harness.store.slot(at).set_deadline(deadline);
+            harness.model.get_mut(&(Db(0), key(id))).unwrap().1 = deadline;
+        }
+    }
+    while harness.store.compact() {}
+    harness.tidy();
+    harness.check();
+    assert!(harness.store.usage().heap < 30 * 21_000);
 }
 
 #[test]

@@ -6,7 +6,9 @@ use rand::rngs::SmallRng;
 use rand::seq::index;
 use rand::{RngExt, SeedableRng};
 use resp::Reply;
+use settings::Settings;
 use store::types::Type;
+use store::{Entry, Kind};
 
 use super::prelude::*;
 use super::scan::{ScanOptions, finish_scan, parse_cursor};
@@ -15,6 +17,16 @@ use keyspace::Keyspace;
 use services::Env;
 
 pub const MUST_BE_POSITIVE: &str = "value is out of range, must be positive";
+
+/// The name that OBJECT ENCODING gives.
+pub fn encoding(entry: &Entry, settings: &Settings) -> &'static str {
+    let longest_in_listpack = match entry.kind {
+        Kind::Hash => settings.hash_max_listpack_value,
+        Kind::Set => settings.set_max_listpack_value,
+        _ => settings.zset_max_listpack_value,
+    };
+    store::types::encoding(entry, longest_in_listpack)
+}
 
 /// Those of the indexes from `first` to `last` that exist. Negative ones count from the end.
 pub fn index_range(first: i64, last: i64, len: usize) -> Range<usize> {

@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use store::types::encoding;
 use store::types::string::Str;
 
 use super::collection::MUST_BE_POSITIVE;
+use super::collection::encoding;
 use super::help::subcommand_syntax;
 use super::prelude::*;
 use services::glob;
@@ -151,11 +151,11 @@ fn populate(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<(
 /// Unlike any other command, this sees a key that has expired but is still there.
 fn object(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<()> {
     permit(cx, session)?;
-    let (key, now) = (args.key()?, cx.now());
+    let (key, now, settings) = (args.key()?, cx.now(), cx.settings());
     let shard = cx.keys.shard(key.hash);
     let (id, store) = (shard.id.0, &shard.store);
     let at = store.find(session.db, key.hash, key.name).ok_or(Error::NoSuchKey)?;
-    let (encoding, bytes) = (encoding(&store.entry(at)), store.footprint(at));
+    let (encoding, bytes) = (encoding(&store.entry(at), settings), store.footprint(at));
     // A payload has a type, a version and a checksum besides.
     let (serialized, idle) = (rdb::dump_len(&store.entry(at)) - 11, store.idle_seconds(at));
     let clock = (now.0 / 1000 - idle as i64) % (1 << 24);

@@ -1,8 +1,8 @@
 //! Commands for keys of any type.
 
-use store::types::encoding;
 use store::{Location, Record, Store};
 
+use super::collection::encoding;
 use super::databases::parse_db;
 use super::prelude::*;
 use keyspace::{Keyspace, Writer};
@@ -150,7 +150,8 @@ fn move_key(cx: &mut Context, mut args: Args) -> Result<()> {
 }
 
 fn object_encoding(cx: &mut Context, mut args: Args) -> Result<()> {
-    cx.reply.optional_bulk(cx.keys.inspect(args.key()?).map(|(store, at)| encoding(&store.entry(at))));
+    let settings = cx.settings();
+    cx.reply.optional_bulk(cx.keys.inspect(args.key()?).map(|(store, at)| encoding(&store.entry(at), settings)));
     Ok(())
 }
 

@@ -63,7 +63,7 @@ const fn event(name: &'static str) -> Event {
 
 #[inline]
 pub fn limits(settings: &Settings) -> SetLimits {
-    let packed = Limits { entries: settings.set_max_listpack_entries, value_len: settings.set_max_listpack_value };
+    let packed = Limits { entries: settings.set_max_listpack_entries };
     SetLimits { integers: settings.set_max_intset_entries, packed }
 }
 

@@ -1,5 +1,6 @@
 //! Rebuilds values from any of their stored forms.
 
+mod filling;
 mod stream;
 
 use std::borrow::Cow;
@@ -9,12 +10,13 @@ use store::types::hash::Hash;
 use store::types::set::{Set, SetLimits};
 use store::types::sorted_set::SortedSet;
 use store::types::string::Str;
-use store::types::{Draft, Element, Limits, Score, list};
+use store::types::{Batch, Element, Limits, Score, list};
 use store::{Deadline, Kind, Record, UnixMillis};
 
+use self::filling::Filling;
 use crate::blob::Elements;
 use crate::budget::Budget;
-use crate::error::{Fault, Result, ensure};
+use crate::error::{Fault, Result};
 use crate::format::{Blob, Container, Encoding, module_fault};
 use crate::source::Source;
 
@@ -98,16 +100,20 @@ impl Decoder {
         container: Container,
         budget: &Budget,
     ) -> Result<Option<Record<'static>>> {
-        let mut set = Draft::new(Kind::Set, self.seed);
+        let finish = |batch| Set::finish(batch, self.set);
+        let mut set = Filling::new(Kind::Set, self.seed, budget, "a set holds a member twice", finish);
         each_item(input, container, budget, |member| {
-            let is_new = match is_adopted(&member) {
-                true => Set::adopt(&mut set, member.into_owned(), self.set),
-                false => Set::insert(&mut set, &member, self.set),
-            };
-            ensure(is_new, "a set holds a member twice")?;
-            budget.hold(set.heap_bytes())
+            let is_adopted = is_adopted(&member);
+            if let Some(batch) = set.batch(member.len()).filter(|_| !is_adopted) {
+                Set::stage(batch, &member);
+                return Ok(());
+            }
+            set.insert(|set| match is_adopted {
+                true => Set::adopt(set, member.into_owned(), self.set),
+                false => Set::insert(set, &member, self.set),
+            })
         })?;
-        Ok(set.finish())
+        set.finish()
     }
 
     fn hash<'a>(
@@ -116,18 +122,22 @@ impl Decoder {
         encoding: Encoding,
         budget: &Budget,
     ) -> Result<Option<Record<'static>>> {
-        let mut hash = Draft::new(Kind::Hash, self.seed);
+        let finish = |batch: Batch| batch.finish(self.hash);
+        let mut hash = Filling::new(Kind::Hash, self.seed, budget, "a hash holds a field twice", finish);
         each_field(input, encoding, budget, |key, value, time| {
+            let is_adopted = is_adopted(&key) || is_adopted(&value);
+            if let Some(batch) = hash.batch(key.len() + value.len()).filter(|_| !is_adopted && time.is_none()) {
+                Hash::stage(batch, &key, &value);
+                return Ok(());
+            }
             let deadline =
                 time.map_or(Deadline::NEVER, |time| Deadline::at(UnixMillis(time.min(LATEST_FIELD_DEADLINE))));
-            let is_new = match is_adopted(&key) || is_adopted(&value) {
-                true => Hash::adopt(&mut hash, key.into_owned(), value.into_owned(), deadline),
-                false => Hash::insert(&mut hash, Element { key: &key, value: &value, deadline }, self.hash),
-            };
-            ensure(is_new, "a hash holds a field twice")?;
-            budget.hold(hash.heap_bytes())
+            hash.insert(|hash| match is_adopted {
+                true => Hash::adopt(hash, key.into_owned(), value.into_owned(), deadline),
+                false => Hash::insert(hash, Element { key: &key, value: &value, deadline }, self.hash),
+            })
         })?;
-        Ok(hash.finish())
+        hash.finish()
     }
 
     fn sorted_set<'a>(
@@ -136,15 +146,19 @@ impl Decoder {
         encoding: Encoding,
         budget: &Budget,
     ) -> Result<Option<Record<'static>>> {
-        let mut set = Draft::new(Kind::SortedSet, self.seed);
+        let finish = |batch: Batch| batch.finish(self.sorted_set);
+        let mut set = Filling::new(Kind::SortedSet, self.seed, budget, "a sorted set holds a member twice", finish);
         let mut add = |member: Cow<[u8]>, score| {
             let score = Score::new(score).ok_or(Fault::Damaged("a score is not a number"))?;
-            let is_new = match is_adopted(&member) {
-                true => SortedSet::adopt(&mut set, member.into_owned(), score),
-                false => SortedSet::insert(&mut set, &member, score, self.sorted_set).is_none(),
-            };
-            ensure(is_new, "a sorted set holds a member twice")?;
-            budget.hold(set.heap_bytes())
+            let is_adopted = is_adopted(&member);
+            if let Some(batch) = set.batch(member.len()).filter(|_| !is_adopted) {
+                SortedSet::stage(batch, &member, score);
+                return Ok(());
+            }
+            set.insert(|set| match is_adopted {
+                true => SortedSet::adopt(set, member.into_owned(), score),
+                false => SortedSet::insert(set, &member, score, self.sorted_set).is_none(),
+            })
         };
         match encoding {
             Encoding::SortedSetBlob(blob) => {
@@ -153,7 +167,7 @@ impl Decoder {
             Encoding::SortedSet => input.repeat(|input| add(input.string(budget)?, f64::from_le_bytes(input.array()?))),
             _ => input.repeat(|input| add(input.string(budget)?, input.text_score()?)),
         }?;
-        Ok(set.finish())
+        set.finish()
     }
 }
 

@@ -18,7 +18,7 @@ use store::{Db, Deadline, Entry, KeyHasher, Kind, Location, OldValues, Pacer, Po
 pub const LIMIT: usize = 64 << 20;
 
 pub fn decoder() -> Decoder {
-    let packed = Limits { entries: 128, value_len: 64 };
+    let packed = Limits { entries: 128 };
     let (list, stream) = (list::Limits::new(-2), stream::Limits::new(4096, 100));
     Decoder { hash: packed, set: SetLimits { integers: 512, packed }, sorted_set: packed, list, stream, seed: 1 }
 }

@@ -53,6 +53,7 @@ impl Store {
     /// Sets the time that accesses are stamped with.
     #[inline]
     pub fn set_time(&mut self, now: UnixMillis) {
+        self.entries.eras.now = now;
         self.evictor.set_time(now);
     }
 
@@ -61,7 +62,7 @@ impl Store {
     pub fn touch(&mut self, at: Location, access: Access) {
         let keys = self.len();
         let entry = self.entries.arena.get_mut(at.position.handle);
-        let has_deadline = || Header::read(entry).0.deadline.is_set();
+        let has_deadline = || Header::read(entry, &self.entries.eras).0.deadline.is_set();
         self.evictor.next_stamp(Stamp::read(entry), has_deadline, access, keys, &mut self.rng).write(entry);
     }
 

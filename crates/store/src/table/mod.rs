@@ -4,16 +4,18 @@
 //! by merging two, so no operation rehashes more than about 1,300 keys.
 //!
 //! Deadlines are stored in the entries. The table keeps only a lower bound for each bucket, and a tree over each
-//! segment's earliest bound. That finds a due key in O(log n) for under a byte per key, and lets a write that
+//! segment's earliest bound. That finds a due key in O(log n) for half a byte per key, and lets a write that
 //! extends or drops a TTL skip the index altogether.
 
+mod bounds;
 mod min_tree;
 mod resize;
 mod segment;
 mod walk;
 
+use bounds::Bounds;
 use min_tree::MinTree;
-use segment::{BUCKETS, Cell, Home, MAX_LEN, Segment};
+use segment::{Cell, Home, MAX_LEN, Segment};
 pub use walk::Cursor;
 use walk::Hand;
 
@@ -187,23 +189,23 @@ impl Table {
         let segment = &mut self.segments[index];
         let mut bounds = segment.bounds.take().expect("a segment in the tree has bounds");
         let buckets = segment.buckets();
-        let mut due_buckets = [0; BUCKETS_AT_ONCE];
-        let mut count = 0;
-        for bucket in (0..BUCKETS).filter(|&bucket| bounds[bucket].has_passed(now)).take(BUCKETS_AT_ONCE) {
-            buckets[bucket].volatile().for_each(|slot| entries.arena.prefetch(buckets[bucket].handle(slot)));
-            due_buckets[count] = bucket;
-            count += 1;
+        let due_buckets = bounds.take_due(now, BUCKETS_AT_ONCE);
+        for bucket in due_buckets.clone().map(|bucket| &buckets[bucket]) {
+            bucket.volatile().for_each(|slot| entries.arena.prefetch(bucket.handle(slot)));
         }
-        for &bucket in &due_buckets[..count] {
-            bounds[bucket] = Deadline::NEVER;
+        for bucket in due_buckets {
+            let mut earliest = Deadline::NEVER;
             for slot in buckets[bucket].volatile() {
                 let handle = buckets[bucket].handle(slot);
                 let due = entries.header(handle).due();
                 if due.has_passed(now) {
                     report(Position::new(index, (Cell::new(bucket, slot), handle)));
                 } else {
-                    bounds[bucket] = bounds[bucket].min(due);
+                    earliest = earliest.min(due);
                 }
+            }
+            if earliest.is_set() {
+                bounds.lower(bucket, earliest);
             }
         }
         segment.bounds = Some(bounds);
@@ -225,6 +227,6 @@ impl Table {
         const PER_SEGMENT: usize = PageSize::Segment as usize + size_of::<Segment>() + 2 * size_of::<Deadline>();
         self.segments.len() * PER_SEGMENT
             + self.directory.len() * size_of::<u32>()
-            + self.segments_with_bounds * BUCKETS * size_of::<Deadline>()
+            + self.segments_with_bounds * Bounds::BYTES
     }
 }

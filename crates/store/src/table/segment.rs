@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use wide::u8x16;
 
+use super::bounds::Bounds;
 use crate::arena::Handle;
 use crate::pages::{Page, PageSize, prefetch};
 use crate::{Deadline, KeyHash};
@@ -99,8 +100,8 @@ impl Cell {
 
 pub(crate) struct Segment {
     page: Page,
-    /// For each bucket, a time before which nothing in it is due. Absent until the first deadline.
-    pub bounds: Option<Box<[Deadline; BUCKETS]>>,
+    /// Absent until the first deadline.
+    pub bounds: Option<Bounds>,
     /// It holds the places that share their first `depth` bits with `start`.
     pub start: u32,
     pub len: u16,
@@ -265,15 +266,14 @@ impl Segment {
         self.volatile = self.volatile + u16::from(due.is_set()) - u16::from(self.is_volatile(cell));
         if due.is_set() {
             self.buckets_mut()[index].state |= bit;
-            let bound = &mut self.bounds.get_or_insert_with(|| Box::new([Deadline::NEVER; BUCKETS]))[index];
-            *bound = due.min(*bound);
+            self.bounds.get_or_insert_with(|| Bounds::new(due)).lower(index, due);
         } else {
             self.buckets_mut()[index].state &= !bit;
         }
     }
 
     pub fn earliest(&self) -> Deadline {
-        self.bounds.as_ref().map_or(Deadline::NEVER, |bounds| bounds.iter().copied().fold(Deadline::NEVER, Ord::min))
+        self.bounds.as_ref().map_or(Deadline::NEVER, Bounds::earliest)
     }
 
     pub fn cells(&self) -> impl Iterator<Item = (Cell, Handle)> {

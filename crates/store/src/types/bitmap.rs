@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use multiversion::multiversion;
+use multiversion::target::target_cfg_f;
 
 #[inline]
 pub fn get(bytes: &[u8], offset: usize) -> bool {
@@ -27,12 +28,13 @@ pub fn count(bytes: &[u8], bits: Range<usize>) -> usize {
     count_ones(&bytes[bits.start / 8..bits.end / 8]) + ones_before(bits.end) as usize - ones_before(bits.start) as usize
 }
 
-/// Harley and Seal's method: a tree of bitwise adders reduces sixteen words to one, and only that one is counted.
-#[multiversion(targets("x86_64+avx2+popcnt"))]
+/// Harley and Seal's method: a tree of bitwise adders reduces sixteen words to one, and only that one is counted. A
+/// processor that counts whole vectors is quicker without it.
+#[multiversion(targets("x86_64+avx512f+avx512vpopcntdq+popcnt", "x86_64+avx2+popcnt"))]
 fn count_ones(bytes: &[u8]) -> usize {
     /// So many trees work side by side, which becomes vector code.
     const COLUMNS: usize = 16;
-    let words = bytes.as_chunks::<8>().0;
+    let words = if target_cfg_f!(target_feature = "avx512vpopcntdq") { &[] } else { bytes.as_chunks::<8>().0 };
     let blocks = words.as_chunks::<COLUMNS>().0.as_chunks::<16>().0;
     let (mut digits, mut total) = ([[0_u64; COLUMNS]; 4], 0);
     for block in blocks {

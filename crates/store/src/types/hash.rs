@@ -1,7 +1,7 @@
 //! Hashes. A field may have a deadline; the key's entry then holds a time no later than the earliest of them.
 
 use super::Type;
-use super::map::{self, Draft, Element, Elements, Holder, Limits, Map, Score, Table};
+use super::map::{self, Batch, Draft, Element, Elements, Holder, Limits, Map, Score, Table};
 use crate::{Deadline, Kind, Slot, UnixMillis, Value};
 
 pub struct Hash;
@@ -121,6 +121,12 @@ impl Hash {
             holder.wake_by(field.deadline);
         }
         is_new
+    }
+
+    /// For a field without a deadline.
+    #[inline]
+    pub fn stage(batch: &mut Batch, field: &[u8], value: &[u8]) {
+        batch.push(field, value);
     }
 
     /// Adds a field that is too long to be copied. Returns false if it is there already.

@@ -84,9 +84,7 @@ pub(super) fn insert(holder: &mut impl Holder, index: usize, integer: i64) {
     let widened: Vec<i64> = if width > old_width { (0..len).map(|index| set.at(index)).collect() } else { Vec::new() };
     let (first, integers) = holder.set_size(1 + (len + 1) * width).split_first_mut().expect("it is not empty");
     *first = MARK | width as u8;
-    for (bytes, integer) in integers.chunks_exact_mut(width).zip(widened) {
-        bytes.copy_from_slice(&integer.to_le_bytes()[..width]);
-    }
+    write_all(integers, width, widened);
     integers.copy_within(index * width..len * width, (index + 1) * width);
     integers[index * width..][..width].copy_from_slice(&integer.to_le_bytes()[..width]);
 }
@@ -95,4 +93,21 @@ pub(super) fn remove(holder: &mut impl Holder, index: usize) {
     let (len, width) = view(holder).len_and_width();
     holder.bytes_mut()[1..].copy_within((index + 1) * width.., index * width);
     holder.set_size(if len == 1 { 0 } else { 1 + (len - 1) * width });
+}
+
+/// `None` if there are none, too many to pack, or equal ones.
+pub(super) fn pack(mut integers: Vec<i64>) -> Option<Vec<u8>> {
+    let width = integers.iter().map(|&integer| width_of(integer)).max()?;
+    integers.sort_unstable();
+    (integers.len() * width < MAX_PACKED && integers.is_sorted_by(|a, b| a < b)).then(|| {
+        let mut bytes = vec![MARK | width as u8; 1 + integers.len() * width];
+        write_all(&mut bytes[1..], width, integers);
+        bytes
+    })
+}
+
+fn write_all(out: &mut [u8], width: usize, integers: Vec<i64>) {
+    for (bytes, integer) in out.chunks_exact_mut(width).zip(integers) {
+        bytes.copy_from_slice(&integer.to_le_bytes()[..width]);
+    }
 }

@@ -7,6 +7,7 @@ pub mod hyperloglog;
 mod intset;
 pub mod list;
 mod map;
+pub mod operand;
 pub mod packed;
 mod sequence;
 pub mod set;
@@ -15,7 +16,7 @@ pub mod stream;
 pub mod string;
 
 pub(crate) use map::Table as MapTable;
-pub use map::{Draft, Element, Holder, Limits, Score};
+pub use map::{Batch, Draft, Element, Holder, Limits, Score};
 
 use crate::{Entry, Kind, Slot, Value};
 
@@ -31,12 +32,17 @@ pub trait Type {
     fn initialize(_slot: &mut Slot) {}
 }
 
-/// The name that OBJECT ENCODING gives.
-pub fn encoding(entry: &Entry) -> &'static str {
-    match (entry.kind, entry.value) {
+/// The name that OBJECT ENCODING gives. A hash, set or sorted set with an element of more than `longest_in_listpack`
+/// bytes gets the name that it would have in Redis, though it stays packed here.
+pub fn encoding(entry: &Entry, longest_in_listpack: usize) -> &'static str {
+    let Entry { kind, value, .. } = *entry;
+    let length = |it: Element| it.key.len().max(if kind == Kind::Hash { it.value.len() } else { 0 });
+    let has_long_element = || map::Map::new(value).iter().any(|it| length(it) > longest_in_listpack);
+    match (kind, value) {
         (_, Value::Object(object)) => object.encoding(),
         (Kind::String, Value::Packed(bytes)) => string::packed_encoding(bytes),
         (Kind::Set, Value::Packed(bytes)) if intset::IntSet::new(bytes).is_some() => "intset",
+        (Kind::Hash | Kind::Set | Kind::SortedSet, _) if has_long_element() => MapTable::encoding_of(kind),
         (Kind::Hash, Value::Packed(_)) if entry.field_deadline.is_set() => "listpackex",
         (_, Value::Packed(_)) => "listpack",
     }

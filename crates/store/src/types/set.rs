@@ -5,7 +5,7 @@ use std::ops::{Deref, Range};
 
 use super::Type;
 use super::intset::{self, IntSet};
-use super::map::{self, Draft, Element, Elements, Holder, Limits, Map};
+use super::map::{self, Batch, Buffer, Draft, Element, Elements, Holder, Limits, Map};
 use super::string::canonical_integer;
 use crate::{Deadline, Kind, Value};
 
@@ -107,6 +107,10 @@ impl<'a> SetRef<'a> {
         self.len() == 0
     }
 
+    pub(super) fn holds_integers(self) -> bool {
+        matches!(self.0, Form::Integers(_))
+    }
+
     #[inline]
     pub fn contains(self, member: &[u8]) -> bool {
         match self.0 {
@@ -192,6 +196,20 @@ impl Set {
             }
         }
         map::insert(holder, Kind::Set, Element::new(member, &[]), limits.packed).is_none()
+    }
+
+    #[inline]
+    pub fn stage(batch: &mut Batch, member: &[u8]) {
+        batch.push(member, &[]);
+    }
+
+    /// `None` if a member came twice.
+    pub fn finish(batch: Batch, limits: SetLimits) -> Option<Draft> {
+        let integers = (batch.keys().len() <= limits.integers).then(|| batch.keys().map(canonical_integer).collect());
+        let Some(block) = integers.flatten().and_then(intset::pack) else { return batch.finish(limits.packed) };
+        let mut draft = batch.empty_draft();
+        draft.set_size(block.len()).copy_from_slice(&block);
+        Some(draft)
     }
 
     /// Adds a member that is too long to be copied. Returns false if it is there already.

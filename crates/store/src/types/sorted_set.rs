@@ -3,7 +3,7 @@
 use std::ops::{Bound, Range, RangeBounds};
 
 use super::Type;
-use super::map::{self, Draft, Element, Holder, Limits, Map, Score};
+use super::map::{self, Batch, Draft, Element, Holder, Limits, Map, Score};
 use crate::{Deadline, Kind, Value};
 
 pub struct SortedSet;
@@ -118,6 +118,11 @@ impl SortedSet {
     #[inline]
     pub fn insert(holder: &mut impl Holder, member: &[u8], score: Score, limits: Limits) -> Option<Score> {
         map::insert(holder, Kind::SortedSet, Element::new(member, stored(score, &mut [0; 8])), limits)?.score
+    }
+
+    #[inline]
+    pub fn stage(batch: &mut Batch, member: &[u8], score: Score) {
+        batch.push(member, stored(score, &mut [0; 8]));
     }
 
     /// Adds a member that is too long to be copied. Returns false if it is there already.

@@ -98,11 +98,11 @@ fn is_packed_up_to_the_limit_and_again_at_half_of_it() {
     let mut slot = store.slot(at);
     for len in 1..=9 {
         List::push(&mut slot, End::Back, b"element", limits);
-        assert_eq!(encoding(&slot.entry()), if len <= 8 { "listpack" } else { "quicklist" });
+        assert_eq!(encoding(&slot.entry(), 0), if len <= 8 { "listpack" } else { "quicklist" });
     }
     for len in (1..9).rev() {
         List::remove_end(&mut slot, End::Back, 1, limits);
-        assert_eq!(encoding(&slot.entry()), if len <= 4 { "listpack" } else { "quicklist" });
+        assert_eq!(encoding(&slot.entry(), 0), if len <= 4 { "listpack" } else { "quicklist" });
     }
 }
 

@@ -59,7 +59,7 @@ const fn event(name: &'static str) -> Event {
 
 #[inline]
 pub fn limits(settings: &Settings) -> Limits {
-    Limits { entries: settings.hash_max_listpack_entries, value_len: settings.hash_max_listpack_value }
+    Limits { entries: settings.hash_max_listpack_entries }
 }
 
 /// Returns the number of new fields.

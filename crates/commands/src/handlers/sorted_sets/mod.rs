@@ -45,7 +45,7 @@ pub const fn event(name: &'static str) -> Event {
 
 #[inline]
 pub fn limits(settings: &Settings) -> Limits {
-    Limits { entries: settings.zset_max_listpack_entries, value_len: settings.zset_max_listpack_value }
+    Limits { entries: settings.zset_max_listpack_entries }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

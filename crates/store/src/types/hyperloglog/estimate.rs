@@ -41,11 +41,20 @@ pub(super) fn histogram(registers: &Registers) -> Histogram {
     })
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2"))]
 fn occurrences(value: u8, registers: &Registers) -> u32 {
-    // A row is short enough to be counted in bytes, which is the fastest.
-    let in_row = |row: &[u8; 128]| row.iter().map(|&register| u8::from(register == value)).sum::<u8>();
-    registers.as_chunks().0.iter().map(|row| u32::from(in_row(row))).sum()
+    // A column is short enough to be counted in a byte, which is the fastest.
+    let mut columns = [0_u8; 256];
+    for row in registers.as_chunks::<256>().0 {
+        for column in 0..row.len() {
+            columns[column] += u8::from(row[column] == value);
+        }
+    }
+    let mut total = 0;
+    for count in columns {
+        total += u32::from(count);
+    }
+    total
 }
 
 /// Otmar Ertl's improved raw estimator, which needs no table of corrections for small or large counts.

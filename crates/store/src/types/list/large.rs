@@ -60,11 +60,22 @@ pub(super) struct Large {
 
 impl Large {
     pub fn new(run: Run) -> Self {
-        let mut nodes = Chunks::default();
+        let mut list = Self::default();
+        list.append(run);
+        list
+    }
+
+    /// Adds a last node with a copy of `run`, unless that is empty.
+    pub fn append(&mut self, run: Run) {
         if run.count > 0 {
-            nodes.insert(None, Node { buffer: Buffer::new(run), first: 0 });
+            self.append_node(Buffer::new(run));
         }
-        Self { nodes, len: run.count }
+    }
+
+    fn append_node(&mut self, buffer: Buffer) {
+        let first = self.nodes.edge(End::Back).map_or(0, |at| self.nodes[at].bound(End::Back));
+        self.len += buffer.count();
+        self.nodes.insert(None, Node { buffer, first });
     }
 
     #[inline]
@@ -107,9 +118,7 @@ impl Large {
 
     /// Adds a last node with one element, which must not spell an integer.
     pub fn adopt(&mut self, element: Vec<u8>) {
-        let first = self.nodes.edge(End::Back).map_or(0, |at| self.nodes[at].bound(End::Back));
-        self.nodes.insert(None, Node { buffer: Buffer::adopt(element), first });
-        self.len += 1;
+        self.append_node(Buffer::adopt(element));
     }
 
     pub fn insert(&mut self, index: usize, item: Item, limits: Limits) {

@@ -10,7 +10,7 @@ use self::large::{Large, Node};
 use super::Type;
 pub use super::sequence::End;
 use super::sequence::chunks::{Chunks, Position};
-use super::sequence::run::{self, Cursor, Item, Run, RunMut};
+use super::sequence::run::{self, Appender, Cursor, Item, Run, RunMut};
 use crate::{Kind, MAX_PACKED, Object, Payload, Slot, Value};
 
 const COUNT_LEN: usize = 2;
@@ -290,30 +290,56 @@ fn replace(target: &mut impl RunMut, index: usize, item: Item, limits: Limits) -
 /// Makes a list that has no key yet.
 pub struct Builder {
     list: Large,
+    /// The elements that are not in a node of `list` yet.
+    open: Appender,
     limits: Limits,
 }
 
 impl Builder {
     pub fn new(limits: Limits) -> Self {
-        Self { list: Large::default(), limits }
+        Self { list: Large::default(), open: Appender::default(), limits }
     }
 
+    #[inline]
     pub fn push(&mut self, element: &[u8]) {
-        Element::new(element).encode(|item| self.list.push(End::Back, item, self.limits));
+        Element::new(element).encode(|item| {
+            if !self.limits.have_room(self.open.run(), item) {
+                self.close_node();
+            }
+            if item.bytes.len() > self.limits.bytes {
+                self.list.push(End::Back, item, self.limits)
+            } else {
+                self.open.push(item)
+            }
+        });
     }
 
     /// The same, but a long element is not copied.
     pub fn adopt(&mut self, element: Vec<u8>) {
-        if element.len() > self.limits.bytes { self.list.adopt(element) } else { self.push(&element) }
+        if element.len() <= self.limits.bytes {
+            return self.push(&element);
+        }
+        self.close_node();
+        self.list.adopt(element);
     }
 
+    fn close_node(&mut self) {
+        self.list.append(self.open.run());
+        self.open.clear();
+    }
+
+    #[inline]
     pub fn heap_bytes(&self) -> usize {
-        self.list.heap_bytes()
+        self.list.heap_bytes() + self.open.run().bytes.len()
     }
 
     /// `None` if nothing was pushed.
-    pub fn finish(self) -> Option<Payload<'static>> {
-        let packed = self.list.only_run(self.limits.packed()).map(pack);
-        (self.list.len() > 0).then(|| packed.unwrap_or_else(|| Payload::Object(Box::new(self.list))))
+    pub fn finish(mut self) -> Option<Payload<'static>> {
+        let run = self.open.run();
+        if self.list.len() == 0 && self.limits.packed().allow(run.count, run.bytes.len()) {
+            return (run.count > 0).then(|| pack(run));
+        }
+        self.close_node();
+        Some(Payload::Object(Box::new(self.list)))
     }
 }

@@ -17,11 +17,11 @@ use super::outside::Outside;
 use super::record::Stored;
 use crate::entries::are_equal;
 
-const COUNT_SIZE: usize = 2;
+pub const COUNT_SIZE: usize = 2;
 /// A record's tag and end.
-const DIRECTORY_ENTRY: usize = 3;
+pub const DIRECTORY_ENTRY: usize = 3;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Tag(u8);
 
 impl Tag {
@@ -126,8 +126,17 @@ impl<'a> Block<'a> {
 
     /// The chosen records, as [`build`] takes them.
     pub fn pick(self, indexes: impl Iterator<Item = usize> + Clone) -> impl Iterator<Item = (Tag, &'a [u8])> + Clone {
-        indexes.map(move |index| (Tag(self.tags[index]), self.record(index)))
+        indexes.map(move |index| self.tagged(index))
     }
+
+    #[inline]
+    pub fn tagged(self, index: usize) -> (Tag, &'a [u8]) {
+        (Tag(self.tags[index]), self.record(index))
+    }
+}
+
+pub fn join(first: Block, second: Block) -> Vec<u8> {
+    build(first.pick(0..first.len()).chain(second.pick(0..second.len())))
 }
 
 pub fn build<'a>(records: impl Iterator<Item = (Tag, &'a [u8])> + Clone) -> Vec<u8> {

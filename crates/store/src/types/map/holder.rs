@@ -2,8 +2,6 @@
 
 use std::any::Any;
 
-use rand::RngExt;
-
 use crate::{Deadline, Kind, Object, Payload, Record, Slot, Value, allocation_size};
 
 /// Packed bytes that can change.
@@ -96,7 +94,7 @@ impl Holder for Slot<'_> {
     }
 
     fn seed(&mut self) -> u64 {
-        self.rng().random()
+        self.hasher().collection_seed()
     }
 
     fn wake_by(&mut self, deadline: Deadline) {

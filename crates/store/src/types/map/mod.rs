@@ -1,6 +1,7 @@
 //! What hashes, sets and sorted sets share. Each maps keys to values: a field to its value, a member to nothing, or a
 //! member to its score. A small one is a single [`Block`] in its entry, and a large one a [`Table`] of many blocks.
 
+mod batch;
 mod block;
 mod elements;
 mod holder;
@@ -13,12 +14,15 @@ mod tree;
 
 use std::ops::Range;
 
+pub use batch::Batch;
 use block::{Block, Edit, Tag};
 pub(super) use elements::Elements;
+pub(super) use holder::Buffer;
 pub use holder::{Draft, Holder};
 pub use order::Score;
 use outside::NOTHING;
 use record::Stored;
+pub(super) use table::Neighbourhood;
 pub(crate) use table::Table;
 
 use crate::{Deadline, Kind, MAX_PACKED, Value, allocation_size};
@@ -30,8 +34,6 @@ const SLICE_BYTES: usize = 64 << 10;
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub entries: usize,
-    /// The length of a field, a value or a member.
-    pub value_len: usize,
 }
 
 /// A key with its value, such as a hash's field.
@@ -58,6 +60,21 @@ pub(crate) struct Previous {
 
 fn vec_bytes<T>(items: &Vec<T>) -> usize {
     allocation_size(items.capacity() * size_of::<T>())
+}
+
+/// Like `Vec::insert`, but with little spare capacity.
+fn insert_tightly<T>(items: &mut Vec<T>, index: usize, item: T) {
+    if items.len() == items.capacity() {
+        items.reserve_exact(allocation_size((items.len() + 1) * size_of::<T>()) / size_of::<T>() - items.len());
+    }
+    items.insert(index, item);
+}
+
+/// Takes the items into a new allocation of the same size.
+fn moved_vec<T>(items: &mut Vec<T>) -> Vec<T> {
+    let mut moved = Vec::with_capacity(items.capacity());
+    moved.append(items);
+    moved
 }
 
 #[derive(Clone, Copy)]
@@ -143,10 +160,7 @@ pub(super) fn insert(holder: &mut impl Holder, kind: Kind, element: Element, lim
     if let Value::Packed(bytes) = holder.value() {
         let (block, tag, record) = (Block::new(bytes), Tag::of(element.key), Stored::inline(element));
         let found = block.find(tag, element.key, &NOTHING);
-        let value_len = if kind == Kind::Hash { element.value.len() } else { 0 };
-        let fits = element.key.len().max(value_len) <= limits.value_len
-            && (found.is_some() || block.len() < limits.entries)
-            && block.size_with(&record, found) <= MAX_PACKED;
+        let fits = (found.is_some() || block.len() < limits.entries) && block.size_with(&record, found) <= MAX_PACKED;
         if fits && kind == Kind::SortedSet {
             return insert_sorted(holder, tag, element, found);
         } else if fits {

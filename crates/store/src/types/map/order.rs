@@ -76,6 +76,14 @@ pub struct Boundary {
     key: Box<[u8]>,
 }
 
+impl Boundary {
+    pub fn between(last: Stored, next: Stored, outside: &Outside) -> Self {
+        let [(last_score, last_key), (score, key)] = [last, next].map(|record| sort_key(record, outside));
+        let shared = || last_key.iter().zip(key).take_while(|(a, b)| a == b).count();
+        Self { score, key: key[..if last_score == score { shared() + 1 } else { 0 }].into() }
+    }
+}
+
 impl Separator for Boundary {
     fn heap_bytes(&self) -> usize {
         allocation_size(self.key.len())
@@ -91,7 +99,7 @@ fn record<'a>(key: Part<'a>, score: Score, buffer: &'a mut [u8; 8]) -> Stored<'a
 }
 
 #[inline(always)]
-fn sort_key<'a>(record: Stored<'a>, outside: &'a Outside) -> (Score, &'a [u8]) {
+pub fn sort_key<'a>(record: Stored<'a>, outside: &'a Outside) -> (Score, &'a [u8]) {
     let Element { key, value, .. } = record.resolve(outside);
     (Score::decode(value), key)
 }
@@ -110,9 +118,7 @@ pub fn count_before(block: Block, outside: &Outside, is_before: impl Fn((Score, 
 
 pub fn halve(block: Block, outside: &Outside) -> Halves<Boundary> {
     let middle = block.len() / 2;
-    let [(last_score, last_key), (score, key)] = [middle - 1, middle].map(|index| sort_key(block.get(index), outside));
-    let shared = || last_key.iter().zip(key).take_while(|(a, b)| a == b).count();
-    let boundary = Boundary { score, key: key[..if last_score == score { shared() + 1 } else { 0 }].into() };
+    let boundary = Boundary::between(block.get(middle - 1), block.get(middle), outside);
     (block::build(block.pick(0..middle)), boundary, block::build(block.pick(middle..block.len())))
 }
 

@@ -1,10 +1,9 @@
 //! Keys and values that are too long to move around with their records.
 
-use slab::Slab;
 use triomphe::Arc;
 
 use super::record::Part;
-use super::{SLICE_BYTES, vec_bytes};
+use super::{SLICE_BYTES, insert_tightly, moved_vec, vec_bytes};
 use crate::allocation_size;
 use crate::shared::{SharedBytes, leave_behind};
 
@@ -13,11 +12,25 @@ const CHUNK: usize = 256;
 /// Larger allocations have pages of their own, so moving them would gain nothing.
 const LARGEST_TO_MOVE: usize = 512 << 10;
 
-/// Five bytes count more strings than any machine holds.
+/// A string's number. Five bytes count more strings than any machine holds, and two those of most collections.
 #[derive(Clone, Copy)]
-pub struct Index(pub [u8; 5]);
+pub struct Index([u8; 5]);
 
 impl Index {
+    #[inline]
+    pub fn read(bytes: &[u8]) -> Self {
+        match *bytes {
+            [low, high] => Self([low, high, 0, 0, 0]),
+            _ => Self(bytes.try_into().expect("an index is two or five bytes")),
+        }
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        self.0.strip_suffix(&[0; 3]).unwrap_or(&self.0)
+    }
+
+    #[inline]
     fn chunk_and_slot(self) -> (usize, usize) {
         let [a, b, c, d, e] = self.0;
         let number = u64::from_le_bytes([a, b, c, d, e, 0, 0, 0]) as usize;
@@ -25,7 +38,46 @@ impl Index {
     }
 }
 
-type Strings = Slab<SharedBytes>;
+/// A vacant slot holds no bytes.
+#[derive(Default)]
+struct Strings {
+    slots: Vec<SharedBytes>,
+    len: usize,
+    /// No slot before this is vacant.
+    first_vacant: usize,
+}
+
+impl Strings {
+    /// With the same capacity, so that what was counted still holds.
+    fn map(&self, copy: impl Fn(&SharedBytes) -> SharedBytes) -> Self {
+        let mut slots = Vec::with_capacity(self.slots.capacity());
+        slots.extend(self.slots.iter().map(copy));
+        Self { slots, ..*self }
+    }
+
+    fn insert(&mut self, bytes: SharedBytes) -> usize {
+        let mut slot = self.slots.len();
+        if self.len == slot {
+            insert_tightly(&mut self.slots, slot, bytes);
+        } else {
+            slot = (self.first_vacant..).find(|&slot| self.slots[slot].is_empty()).expect("a slot is vacant");
+            self.slots[slot] = bytes;
+        }
+        (self.len, self.first_vacant) = (self.len + 1, slot + 1);
+        slot
+    }
+
+    fn remove(&mut self, slot: usize) -> SharedBytes {
+        (self.len, self.first_vacant) = (self.len - 1, self.first_vacant.min(slot));
+        std::mem::take(&mut self.slots[slot])
+    }
+}
+
+impl Clone for Strings {
+    fn clone(&self) -> Self {
+        self.map(|bytes| if bytes.is_empty() { SharedBytes::default() } else { bytes.clone() })
+    }
+}
 
 /// `None` while it is empty.
 #[derive(Clone, Default)]
@@ -33,8 +85,7 @@ struct Chunk(Option<Arc<Strings>>);
 
 impl Chunk {
     fn list_bytes(&self) -> usize {
-        let slots = |strings: &Strings| allocation_size(strings.capacity() * size_of::<(usize, SharedBytes)>());
-        self.0.as_ref().map_or(0, |strings| allocation_size(size_of::<(usize, Strings)>()) + slots(strings))
+        self.0.as_ref().map_or(0, |strings| allocation_size(size_of::<(usize, Strings)>()) + vec_bytes(&strings.slots))
     }
 
     /// Copies the list first, though not the strings, if a frozen table shares it.
@@ -60,7 +111,7 @@ pub static NOTHING: Outside = Outside { chunks: Vec::new(), open: Vec::new(), ch
 impl Outside {
     pub fn get(&self, index: Index) -> &[u8] {
         let (chunk, slot) = index.chunk_and_slot();
-        &self.chunks[chunk].0.as_ref().expect("an index names a string")[slot]
+        &self.chunks[chunk].0.as_ref().expect("an index names a string").slots[slot]
     }
 
     /// Keeps a copy of `bytes` if they are longer than `longest_inline`.
@@ -79,13 +130,15 @@ impl Outside {
 
     fn insert(&mut self, bytes: Box<[u8]>) -> Index {
         let number = self.open.pop().unwrap_or_else(|| {
-            self.chunks.push(Chunk::default());
-            self.chunks.len() - 1
+            let number = self.chunks.len();
+            insert_tightly(&mut self.chunks, number, Chunk::default());
+            number
         });
-        self.chunk_bytes += allocation_size(bytes.len());
-        let (slot, len) = self.edit(number, |strings| (strings.insert(bytes.into()), strings.len()));
+        let bytes = SharedBytes::from(bytes);
+        self.chunk_bytes += bytes.heap_bytes();
+        let (slot, len) = self.edit(number, |strings| (strings.insert(bytes), strings.len));
         if len < CHUNK {
-            self.open.push(number);
+            self.reopen(number);
         }
         let [index @ .., _, _, _] = ((number * CHUNK + slot) as u64).to_le_bytes();
         Index(index)
@@ -93,11 +146,16 @@ impl Outside {
 
     pub fn remove(&mut self, index: Index) {
         let (number, slot) = index.chunk_and_slot();
-        let (len, removed) = self.edit(number, |strings| (strings.len(), strings.remove(slot)));
-        self.chunk_bytes -= allocation_size(removed.len());
+        let (len, removed) = self.edit(number, |strings| (strings.len, strings.remove(slot)));
+        self.chunk_bytes -= removed.heap_bytes();
         if len == CHUNK {
-            self.open.push(number);
+            self.reopen(number);
         }
+    }
+
+    fn reopen(&mut self, number: usize) {
+        let end = self.open.len();
+        insert_tightly(&mut self.open, end, number);
     }
 
     fn edit<T>(&mut self, number: usize, change: impl FnOnce(&mut Strings) -> T) -> T {
@@ -105,7 +163,7 @@ impl Outside {
         self.chunk_bytes -= chunk.list_bytes();
         let strings = chunk.make_mut();
         let result = change(strings);
-        if strings.is_empty() {
+        if strings.len == 0 {
             *chunk = Chunk::default();
         }
         self.chunk_bytes += chunk.list_bytes();
@@ -125,19 +183,16 @@ impl Outside {
     }
 
     pub fn duplicate(&self) -> Self {
-        let copy = |strings: &Arc<Strings>| {
-            Arc::new(strings.iter().map(|(slot, bytes)| (slot, Box::<[u8]>::from(&**bytes).into())).collect())
-        };
-        let chunks: Vec<_> = self.chunks.iter().map(|chunk| Chunk(chunk.0.as_ref().map(copy))).collect();
-        let lists = |chunks: &[Chunk]| chunks.iter().map(Chunk::list_bytes).sum::<usize>();
-        Self { chunk_bytes: self.chunk_bytes - lists(&self.chunks) + lists(&chunks), chunks, open: self.open.clone() }
+        let copy = |strings: &Arc<Strings>| Arc::new(strings.map(SharedBytes::duplicate));
+        let chunks = self.chunks.iter().map(|chunk| Chunk(chunk.0.as_ref().map(copy))).collect();
+        Self { chunks, open: self.open.clone(), ..*self }
     }
 
     /// Frees one chunk. Returns true if none is left.
     pub fn free_some(&mut self) -> bool {
         if let Some(chunk) = self.chunks.pop() {
-            let strings = chunk.0.iter().flat_map(|strings| strings.iter());
-            self.chunk_bytes -= chunk.list_bytes() + strings.map(|(_, it)| allocation_size(it.len())).sum::<usize>();
+            let strings = chunk.0.iter().flat_map(|strings| &strings.slots);
+            self.chunk_bytes -= chunk.list_bytes() + strings.map(SharedBytes::heap_bytes).sum::<usize>();
         }
         self.chunks.is_empty()
     }
@@ -146,13 +201,17 @@ impl Outside {
     pub fn defragment(&mut self, cursor: usize) -> Option<usize> {
         let (number, first) = (cursor / CHUNK, cursor % CHUNK);
         let mut moved = 0;
-        let strings = self.chunks.get_mut(number)?.0.as_mut().and_then(Arc::get_mut);
-        for (slot, bytes) in strings.into_iter().flatten().skip_while(|(slot, _)| *slot < first) {
+        let chunk = &mut self.chunks.get_mut(number)?.0;
+        if let Some(strings) = chunk.as_mut().and_then(Arc::get_mut).filter(|_| first == 0) {
+            *chunk = Some(Arc::new(Strings { slots: moved_vec(&mut strings.slots), ..*strings }));
+        }
+        let slots = chunk.as_mut().and_then(Arc::get_mut).into_iter().flat_map(|strings| &mut strings.slots);
+        for (slot, bytes) in slots.enumerate().skip(first) {
             if moved >= SLICE_BYTES {
                 return Some(number * CHUNK + slot);
             }
             if bytes.len() <= LARGEST_TO_MOVE {
-                *bytes = Box::<[u8]>::from(&**bytes).into();
+                *bytes = bytes.duplicate();
                 moved += bytes.len();
             }
         }

@@ -43,7 +43,7 @@ impl<'a> Part<'a> {
     fn bytes(&self) -> &[u8] {
         match self {
             Self::Inline(bytes) => bytes,
-            Self::Outside(index) => &index.0,
+            Self::Outside(index) => index.bytes(),
         }
     }
 }
@@ -80,7 +80,7 @@ impl<'a> Stored<'a> {
         };
         let part = |bytes: &'a [u8], flag: u8| match flags & flag {
             0 => Part::Inline(bytes),
-            _ => Part::Outside(Index(bytes.try_into().expect("an index is five bytes"))),
+            _ => Part::Outside(Index::read(bytes)),
         };
         Self { key: part(key, KEY_OUTSIDE), value: part(value, VALUE_OUTSIDE), deadline }
     }
@@ -110,6 +110,13 @@ impl<'a> Stored<'a> {
         let (key, value) = out.split_at_mut(self.key.bytes().len());
         key.copy_from_slice(self.key.bytes());
         value.copy_from_slice(self.value.bytes());
+    }
+
+    #[inline(always)]
+    pub fn append_to(&self, bytes: &mut Vec<u8>) {
+        let start = bytes.len();
+        bytes.resize(start + self.size(), 0);
+        self.write(&mut bytes[start..]);
     }
 
     #[inline]

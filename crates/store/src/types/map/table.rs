@@ -9,8 +9,7 @@
 
 use std::ops::Range;
 
-use rand::rngs::SmallRng;
-use rand::{RngExt, SeedableRng};
+use arrayvec::ArrayVec;
 
 use super::block::{self, Block, Edit, Tag};
 use super::order::{self, Order, Score};
@@ -20,9 +19,13 @@ use super::tree::{Halves, Path, Separator, Tree};
 use super::{Element, Elements, Previous};
 use crate::{Deadline, KeyHasher, Kind, Object, UnixMillis, allocation_size};
 
-const LONGEST_INLINE: usize = 128;
 /// A sorted set lists each member twice, so that sharing one copy pays much sooner.
 const LONGEST_INLINE_MEMBER: usize = 24;
+
+/// To remove more than one member in this many, looking at them all is quicker than searching for each.
+const SWEPT_FRACTION: usize = 6;
+/// With fewer elements than this, a table stays in the processor's cache by itself.
+const CACHED_LEN: usize = 20_000;
 
 impl Separator for u32 {
     fn heap_bytes(&self) -> usize {
@@ -32,6 +35,7 @@ impl Separator for u32 {
 
 pub struct Table {
     kind: Kind,
+    seed: u64,
     hasher: KeyHasher,
     by_hash: Tree<u32>,
     order: Order,
@@ -63,11 +67,31 @@ impl Old {
     }
 }
 
+/// The leaves in which some keys must be, if they are present.
+pub type Neighbourhood<'a> = ArrayVec<Block<'a>, 4>;
+
 impl Table {
+    pub(super) const LONGEST_INLINE: usize = 128;
+
     pub fn new(kind: Kind, seed: u64) -> Self {
-        let hasher = KeyHasher::new(SmallRng::seed_from_u64(seed).random());
-        let (by_hash, order, outside, horizon) = Default::default();
-        Self { kind, hasher, by_hash, order, outside, horizon, hidden: 0 }
+        Self::of_parts(kind, seed, Tree::default(), Order::default(), Outside::default())
+    }
+
+    pub(super) fn of_parts(kind: Kind, seed: u64, by_hash: Tree<u32>, order: Order, outside: Outside) -> Self {
+        Self {
+            kind,
+            seed,
+            hasher: KeyHasher::from_seed(seed),
+            by_hash,
+            order,
+            outside,
+            horizon: UnixMillis(0),
+            hidden: 0,
+        }
+    }
+
+    pub fn encoding_of(kind: Kind) -> &'static str {
+        if kind == Kind::SortedSet { "skiplist" } else { "hashtable" }
     }
 
     #[inline]
@@ -122,6 +146,26 @@ impl Table {
         (Elements::of_block(block, &self.outside), self.by_hash.separator_after(path).copied())
     }
 
+    /// The leaves for the keys that a step of a scan of `other` has from `cursor` to `next`. None if they are many.
+    pub fn neighbourhood(&self, other: &Self, cursor: u32, next: Option<u32>) -> Neighbourhood<'_> {
+        let mut leaves = Neighbourhood::new();
+        let mut place = Some(cursor).filter(|_| self.seed == other.seed && self.len() <= 4 * other.len());
+        while let Some(first) = place {
+            let (path, block) = self.by_hash.search(|&separator| separator <= first);
+            if leaves.try_push(block).is_err() {
+                return Neighbourhood::new();
+            }
+            place = self.by_hash.separator_after(path).copied().filter(|&after| next.is_none_or(|end| after < end));
+        }
+        leaves
+    }
+
+    #[inline]
+    pub fn get_among<'a>(&'a self, leaves: &Neighbourhood<'a>, key: &[u8]) -> Option<Element<'a>> {
+        let tag = Tag::of(key);
+        leaves.iter().find_map(|block| Some(block.get(block.find(tag, key, &self.outside)?).resolve(&self.outside)))
+    }
+
     #[inline]
     fn score_of(&self, record: Stored) -> Option<Score> {
         match self.kind {
@@ -145,14 +189,14 @@ impl Table {
         let (end, old) = (block.len(), index.map(|index| self.old(block.get(index))));
         let key_part = match old.as_ref().and_then(|old| old.key) {
             Some(index) => Part::Outside(index),
-            None => self.outside.part(key, self.longest_inline_key()),
+            None => self.outside.part(key, Self::longest_inline_key(self.kind)),
         };
         if let Some(index) = old.as_ref().and_then(|old| old.value) {
             self.outside.remove(index);
         }
         // If the clock has stepped back, a new field must still not be born hidden.
         let deadline = deadline.max(Deadline::at(self.horizon));
-        let record = Stored { key: key_part, value: self.outside.part(value, LONGEST_INLINE), deadline };
+        let record = Stored { key: key_part, value: self.outside.part(value, Self::LONGEST_INLINE), deadline };
         self.edit(path, index.map_or(Edit::Insert(end, tag, record), |index| Edit::Replace(index, record)));
         self.reorder(tag, key_part, old.as_ref().and_then(|old| old.previous.score), self.score_of(record));
         let Old { previous, is_hidden, .. } = old?;
@@ -163,8 +207,9 @@ impl Table {
     /// Adds an element, keeping the allocations of its long parts. Returns false if its key is there already.
     pub fn adopt(&mut self, mut key: Vec<u8>, mut value: Vec<u8>, deadline: Deadline) -> bool {
         let Search { tag, path, block, index: None } = self.search(&key) else { return false };
-        let (end, longest_key) = (block.len(), self.longest_inline_key());
-        let (key, value) = (self.outside.adopt(&mut key, longest_key), self.outside.adopt(&mut value, LONGEST_INLINE));
+        let (end, longest_key) = (block.len(), Self::longest_inline_key(self.kind));
+        let (key, value) =
+            (self.outside.adopt(&mut key, longest_key), self.outside.adopt(&mut value, Self::LONGEST_INLINE));
         let record = Stored { key, value, deadline: deadline.max(Deadline::at(self.horizon)) };
         self.edit(path, Edit::Insert(end, tag, record));
         self.reorder(tag, key, None, self.score_of(record));
@@ -172,8 +217,8 @@ impl Table {
     }
 
     #[inline]
-    fn longest_inline_key(&self) -> usize {
-        if self.kind == Kind::SortedSet { LONGEST_INLINE_MEMBER } else { LONGEST_INLINE }
+    pub(super) fn longest_inline_key(kind: Kind) -> usize {
+        if kind == Kind::SortedSet { LONGEST_INLINE_MEMBER } else { Self::LONGEST_INLINE }
     }
 
     /// Changes a field's deadline without copying a long value.
@@ -213,10 +258,19 @@ impl Table {
 
     /// Removes the elements at these ranks of [`Self::ordered`].
     pub fn remove_ordered(&mut self, mut ranks: Range<usize>) {
+        let (is_pop, start) = (ranks.len() == 1, ranks.start);
+        let is_swept = self.kind == Kind::SortedSet && ranks.len() > self.len() / SWEPT_FRACTION + 1;
+        if is_swept {
+            self.sweep_by_hash(ranks.clone());
+        }
         while !ranks.is_empty() {
             let (order_path, keys, first) = self.order.select(ranks.start);
             let taken = first..keys.len().min(first + ranks.len());
             for key in taken.clone().map(|index| keys.get(index).key) {
+                if is_swept {
+                    key.index().into_iter().for_each(|index| self.outside.remove(index));
+                    continue;
+                }
                 let Search { path, block, index, .. } = self.search(key.resolve(&self.outside));
                 let index = index.expect("an ordered key is in the table");
                 let old = self.old(block.get(index));
@@ -227,6 +281,22 @@ impl Table {
             ranks.end -= taken.len();
             self.order.edit(order_path, Edit::Remove(taken), |block| order::halve(block, &self.outside));
         }
+        if is_pop && self.order.len() > CACHED_LEN {
+            // Pops come in series, and the next one's leaf can load meanwhile.
+            Self::prefetch(std::iter::once((&*self, self.ordered().at(start.min(self.order.len() - 1)).key)));
+        }
+    }
+
+    /// Removes a sorted set's members at these ranks from the tree by hash, in one pass over it.
+    fn sweep_by_hash(&mut self, ranks: Range<usize>) {
+        let [first, last] = [ranks.start, ranks.end - 1].map(|rank| {
+            let (_, block, index) = self.order.select(rank);
+            order::sort_key(block.get(index), &self.outside)
+        });
+        self.by_hash.retain(|record| {
+            let member = order::sort_key(record, &self.outside);
+            order::precedes(member, first) | order::precedes(last, member)
+        });
     }
 
     #[inline]
@@ -263,7 +333,7 @@ impl Object for Table {
     }
 
     fn encoding(&self) -> &'static str {
-        if self.kind == Kind::SortedSet { "skiplist" } else { "hashtable" }
+        Self::encoding_of(self.kind)
     }
 
     fn is_empty(&self) -> bool {

@@ -22,9 +22,10 @@ pub struct Buffer {
 
 impl Buffer {
     pub fn new(run: Run) -> Self {
-        let mut buffer = Self::default();
-        buffer.splice(0..0, run.bytes.len(), run.count).copy_from_slice(run.bytes);
-        buffer
+        let mut bytes = Vec::with_capacity(allocation_size(run.bytes.len()));
+        bytes.extend_from_slice(run.bytes);
+        bytes.resize(allocation_size(run.bytes.len()), 0);
+        Self { bytes: bytes.into_boxed_slice().into(), used: 0..run.bytes.len(), count: run.count }
     }
 
     /// A run of one item, laid out in the item's own allocation.
@@ -52,7 +53,7 @@ impl Buffer {
     /// Its capacity is always a size that the allocator gives without rounding.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        self.bytes.len()
+        self.bytes.len() + self.bytes.overhead()
     }
 
     /// Moves to a new allocation that fits. Returns the bytes copied.

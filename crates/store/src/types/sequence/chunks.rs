@@ -186,9 +186,17 @@ impl<T: Part> Chunks<T> {
 
     /// A copy that shares nothing with it.
     pub fn duplicate(&self) -> Self {
+        self.duplicate_with(T::duplicate)
+    }
+
+    pub fn duplicate_with(&self, copy_of: impl Fn(&T) -> T) -> Self {
         let mut copy = Self::default();
-        for item in self.iter() {
-            copy.insert(None, item.duplicate());
+        for chunk in &self.chunks {
+            let mut items = VecDeque::with_capacity(chunk.len());
+            items.extend(chunk.iter().map(&copy_of));
+            copy.len += items.len();
+            copy.bytes += item_bytes(&items);
+            copy.insert_chunk(copy.chunks.len(), items);
         }
         copy
     }
@@ -370,6 +378,7 @@ impl<T: Part> Chunks<T> {
             };
             if !T::HAS_ALLOCATIONS || index >= len {
                 self.edit_chunk(chunk, |chunk| reallocate(chunk, len));
+                self.chunks[chunk] = Arc::new(std::mem::take(make_mut(&mut self.chunks[chunk])));
                 budget.spend(len * size_of::<T>());
                 self.next_to_defragment = Position::new(chunk + 1, 0);
             } else if self.edit(self.next_to_defragment, |item| item.defragment(budget)) {

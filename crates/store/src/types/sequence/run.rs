@@ -39,6 +39,12 @@ fn classify(len: usize) -> (u8, usize) {
     }
 }
 
+#[inline]
+fn tag_and_flank(marked: bool, len: usize) -> (u8, usize) {
+    let (class, flank) = classify(len);
+    (if marked { class | MARK } else { class }, flank)
+}
+
 /// How much an item of `len` bytes adds to a run that is not empty.
 #[inline]
 pub fn size(len: usize) -> usize {
@@ -146,8 +152,7 @@ pub trait RunMut {
     #[inline]
     fn reserve(&mut self, cursor: Cursor, marked: bool, len: usize) -> &mut [u8] {
         let count = self.run().count;
-        let (class, flank) = classify(len);
-        let tag = if marked { class | MARK } else { class };
+        let (tag, flank) = tag_and_flank(marked, len);
         let old_joint = cursor.at..cursor.at + usize::from(count > 0);
         let gap = self.splice(old_joint, len + 2 * flank + 2, count + 1);
         let [first, flanked @ .., last] = gap else { unreachable!("the gap has room for two joints") };
@@ -207,5 +212,41 @@ pub trait RunMut {
         tail.copy_from_slice(&run.bytes[cursor.at..]);
         tail[0] = cursor.right;
         self.remove(cursor, run.edge(End::Back), count);
+    }
+}
+
+/// A run that only grows at its back, which is far quicker than a general change.
+#[derive(Default)]
+pub struct Appender {
+    bytes: Vec<u8>,
+    count: usize,
+}
+
+impl Appender {
+    #[inline]
+    pub fn run(&self) -> Run<'_> {
+        Run { bytes: &self.bytes, count: self.count }
+    }
+
+    #[inline]
+    pub fn push(&mut self, Item { marked, bytes }: Item) {
+        let (tag, flank) = tag_and_flank(marked, bytes.len());
+        match self.bytes.last_mut() {
+            Some(joint) => *joint ^= tag,
+            None => self.bytes.push(tag),
+        }
+        if flank == 0 {
+            self.bytes.extend_from_slice(bytes);
+        } else {
+            let flank = &bytes.len().to_le_bytes()[..flank];
+            [flank, bytes, flank].into_iter().for_each(|part| self.bytes.extend_from_slice(part));
+        }
+        self.bytes.push(tag);
+        self.count += 1;
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.count = 0;
     }
 }

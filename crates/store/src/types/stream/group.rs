@@ -67,7 +67,7 @@ impl Part for Consumer {
     }
 
     fn duplicate(&self) -> Self {
-        Self { name: self.name.clone(), pending: self.pending.duplicate(), ..*self }
+        Self { name: Arc::from(&*self.name), pending: self.pending.duplicate(), ..*self }
     }
 
     fn free_some(&mut self, budget: &mut Budget) -> bool {
@@ -238,7 +238,11 @@ impl Part for Group {
     }
 
     fn duplicate(&self) -> Self {
-        let (pending, consumers) = (self.pending.duplicate(), self.consumers.duplicate());
+        let consumers = self.consumers.duplicate();
+        let pending = self.pending.duplicate_with(|pending| {
+            let owner = consumers.search(|it| it.name().cmp(&pending.consumer)).expect("an entry has a consumer");
+            Pending { consumer: consumers[owner].name.clone(), ..*pending }
+        });
         Self { name: self.name.clone(), pending, consumers, ..*self }
     }
 

@@ -8,7 +8,6 @@
 //! IDs are relative to that of the node's first entry. Entries with the same field names as the first omit them.
 
 use super::StreamId;
-use crate::allocation_size;
 use crate::shared::SharedBytes;
 use crate::types::packed;
 use crate::types::sequence::End;
@@ -118,15 +117,15 @@ impl Node {
 impl Part for Node {
     #[inline]
     fn heap_bytes(&self) -> usize {
-        self.buffer.heap_bytes() + allocation_size(self.names.len())
+        self.buffer.heap_bytes() + self.names.heap_bytes()
     }
 
     fn duplicate(&self) -> Self {
-        Self { buffer: Buffer::new(self.buffer.run()), names: Box::<[u8]>::from(&*self.names).into(), ..*self }
+        Self { buffer: Buffer::new(self.buffer.run()), names: self.names.duplicate(), ..*self }
     }
 
     fn defragment(&mut self, budget: &mut Budget) -> bool {
-        self.names = Box::<[u8]>::from(&*self.names).into();
+        self.names = self.names.duplicate();
         budget.spend(self.names.len() + self.buffer.defragment());
         true
     }

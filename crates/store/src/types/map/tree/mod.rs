@@ -6,13 +6,16 @@
 //!
 //! A clone shares all nodes. A change then copies those on its path, and no others.
 
+mod builder;
+
 use arrayvec::ArrayVec;
+pub use builder::{Builder, RECORDS_PER_LEAF};
 use triomphe::Arc;
 
 use super::block::{self, Block, Edit};
 use super::holder::Buffer;
 use super::leaf::Leaf;
-use super::{SLICE_BYTES, vec_bytes};
+use super::{SLICE_BYTES, insert_tightly, moved_vec, vec_bytes};
 use crate::pages::{CACHE_LINE, prefetch, prefetch_start};
 use crate::shared::leave_behind;
 use crate::{PREFETCHED, allocation_size};
@@ -210,12 +213,14 @@ impl<S: Separator> Tree<S> {
         while rank < self.len && moved < SLICE_BYTES {
             let (mut node, mut offset) = (&mut self.root, rank);
             while let Node::Branch(branch) = node {
-                let branch = Arc::make_mut(branch);
                 if offset == 0 {
-                    reallocate(&mut branch.separators);
-                    reallocate(&mut branch.counts);
-                    reallocate(&mut branch.children);
+                    let Branch { separators, counts, children } = Arc::make_mut(branch);
+                    separators.iter_mut().for_each(|separator| *separator = separator.clone());
+                    let (separators, counts, children) =
+                        (moved_vec(separators), moved_vec(counts), moved_vec(children));
+                    *branch = Arc::new(Branch { separators, counts, children });
                 }
+                let branch = Arc::make_mut(branch);
                 let child = branch.child_at(&mut offset);
                 node = &mut branch.children[child];
             }
@@ -252,25 +257,11 @@ impl Tree<u32> {
     }
 }
 
-fn reallocate<T>(items: &mut Vec<T>) {
-    let mut moved = Vec::with_capacity(items.capacity());
-    moved.append(items);
-    *items = moved;
-}
-
-/// Like `Vec::insert`, but with little spare capacity.
-fn insert_tightly<T>(items: &mut Vec<T>, index: usize, item: T) {
-    if items.len() == items.capacity() {
-        items.reserve_exact(items.len() / 4 + 1);
-    }
-    items.insert(index, item);
-}
-
 /// Moves the items from `index` on to a new vector, leaving no spare capacity in either.
 fn split_tightly<T>(items: &mut Vec<T>, index: usize) -> Vec<T> {
     let tail = items.drain(index..).collect();
     items.shrink_to_fit();
-    reallocate(items);
+    *items = moved_vec(items);
     tail
 }
 
@@ -407,8 +398,7 @@ impl<S: Separator> Branch<S> {
         *bytes -= left.own_bytes() + right.own_bytes();
         match (&mut *left, right) {
             (Node::Leaf(left), Node::Leaf(right)) => {
-                let (first, second) = (Block::new(left.bytes()), Block::new(right.bytes()));
-                *left = block::build(first.pick(0..first.len()).chain(second.pick(0..second.len()))).into();
+                *left = block::join(Block::new(left.bytes()), Block::new(right.bytes())).into();
                 *bytes -= separator.heap_bytes();
             }
             (Node::Branch(left), Node::Branch(right)) => {

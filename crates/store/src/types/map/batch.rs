@@ -1,0 +1,175 @@
+//! Makes a hash, set or sorted set of many elements at once, several times faster than inserting them.
+//!
+//! The elements are written down as they come, sorted by their hashes in one counting pass, and cut into leaves.
+
+use super::block::{self, Tag};
+use super::holder::Buffer;
+use super::order::{self, Boundary, Order};
+use super::outside::Outside;
+use super::record::Stored;
+use super::tree::{Builder, RECORDS_PER_LEAF, Tree};
+use super::{Draft, Element, Holder, Limits, Table};
+use crate::{Deadline, KeyHasher, Kind, MAX_PACKED};
+
+/// The average number of elements in one of the runs that the counting sort makes.
+const RUN_LEN: usize = 4;
+
+/// Where an element's record is.
+#[derive(Clone, Copy, Default)]
+struct Staged {
+    start: usize,
+    place: u32,
+    len: u16,
+    tag: Tag,
+}
+
+pub struct Batch {
+    kind: Kind,
+    seed: u64,
+    hasher: KeyHasher,
+    records: Vec<u8>,
+    staged: Vec<Staged>,
+    outside: Outside,
+    /// The size of one block that holds them all.
+    packed_size: usize,
+}
+
+impl Batch {
+    /// About what an element takes until the batch is finished, beyond twice its bytes.
+    pub const BYTES_PER_ELEMENT: usize = 3 * size_of::<Staged>();
+
+    /// Clients must not be able to guess `seed`.
+    pub fn new(kind: Kind, seed: u64) -> Self {
+        let (records, staged) = (Vec::with_capacity(512), Vec::with_capacity(16));
+        let (hasher, outside) = (KeyHasher::from_seed(seed), Outside::default());
+        Self { kind, seed, hasher, records, staged, outside, packed_size: block::COUNT_SIZE }
+    }
+
+    /// The most memory that it will have taken by the end of [`Self::finish`].
+    #[inline]
+    pub fn peak_bytes(&self) -> usize {
+        let trees = if self.kind == Kind::SortedSet { 2 } else { 1 };
+        let leaves = (self.records.len() + 8 * self.staged.len()) * 5 / 4 * trees;
+        self.records.capacity() + Self::BYTES_PER_ELEMENT * self.staged.len() + self.outside.heap_bytes() + leaves
+    }
+
+    #[inline]
+    pub(in crate::types) fn push(&mut self, key: &[u8], value: &[u8]) {
+        self.packed_size += block::DIRECTORY_ENTRY + Stored::inline(Element::new(key, value)).size();
+        let record = Stored {
+            key: self.outside.part(key, Table::longest_inline_key(self.kind)),
+            value: self.outside.part(value, Table::LONGEST_INLINE),
+            deadline: Deadline::NEVER,
+        };
+        let (start, place) = (self.records.len(), self.hasher.hash(key).place());
+        record.append_to(&mut self.records);
+        self.staged.push(Staged { start, place, len: (self.records.len() - start) as u16, tag: Tag::of(key) });
+    }
+
+    pub(in crate::types) fn keys(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.staged.iter().map(|&staged| self.element(staged).key)
+    }
+
+    pub(in crate::types) fn empty_draft(&self) -> Draft {
+        Draft::new(self.kind, self.seed)
+    }
+
+    #[inline]
+    fn record(&self, Staged { start, len, tag, .. }: Staged) -> (Tag, &[u8]) {
+        (tag, &self.records[start..start + usize::from(len)])
+    }
+
+    #[inline]
+    fn stored(&self, staged: Staged) -> Stored<'_> {
+        Stored::read(self.record(staged).1)
+    }
+
+    #[inline]
+    fn element(&self, staged: Staged) -> Element<'_> {
+        self.stored(staged).resolve(&self.outside)
+    }
+
+    fn block(&self, staged: &[Staged]) -> Vec<u8> {
+        block::build(staged.iter().map(|&staged| self.record(staged)))
+    }
+
+    /// `None` if a key came twice.
+    pub fn finish(mut self, limits: Limits) -> Option<Draft> {
+        let (by_place, ends) = self.sort_by_place();
+        let mut runs = std::iter::once(&0).chain(&ends).zip(&ends).map(|(&start, &end)| &by_place[start..end]);
+        if runs.any(|run| self.has_duplicate(run)) {
+            return None;
+        }
+        let (mut draft, mut staged) = (self.empty_draft(), std::mem::take(&mut self.staged));
+        if self.kind == Kind::SortedSet {
+            staged.sort_unstable_by_key(|&staged| order::sort_key(self.stored(staged), &self.outside));
+        }
+        if staged.len() <= limits.entries && self.packed_size <= MAX_PACKED {
+            let block = self.packed(&mut staged);
+            draft.set_size(block.len()).copy_from_slice(&block);
+        } else {
+            let by_hash = self.tree_by_hash(&by_place, &ends);
+            let order = if self.kind == Kind::SortedSet { self.order(&staged) } else { Order::default() };
+            draft.set_object(Table::of_parts(self.kind, self.seed, by_hash, order, self.outside));
+        }
+        Some(draft)
+    }
+
+    /// Returns the elements in short runs, each with higher hashes than the one before, and where each run ends.
+    fn sort_by_place(&self) -> (Vec<Staged>, Vec<usize>) {
+        let mut ends = vec![0; self.staged.len().div_ceil(RUN_LEN)];
+        let runs = ends.len() as u128;
+        let run_of = |staged: &Staged| ((u128::from(staged.place) * runs) >> 32) as usize;
+        self.staged.iter().for_each(|staged| ends[run_of(staged)] += 1);
+        ends.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+        let mut sorted = vec![Staged::default(); self.staged.len()];
+        for staged in &self.staged {
+            let end = &mut ends[run_of(staged)];
+            sorted[*end] = *staged;
+            *end += 1;
+        }
+        (sorted, ends)
+    }
+
+    #[inline]
+    fn has_duplicate(&self, run: &[Staged]) -> bool {
+        let are_same = |a: Staged, b: Staged| a.place == b.place && self.element(a).key == self.element(b).key;
+        (1..run.len()).any(|index| run[..index].iter().any(|&earlier| are_same(earlier, run[index])))
+    }
+
+    /// One block, with nothing outside it.
+    fn packed(&mut self, staged: &mut [Staged]) -> Vec<u8> {
+        if self.outside.heap_bytes() > 0 {
+            let mut records = Vec::with_capacity(self.packed_size);
+            for staged in &mut *staged {
+                let start = records.len();
+                Stored::inline(self.element(*staged)).append_to(&mut records);
+                (staged.start, staged.len) = (start, (records.len() - start) as u16);
+            }
+            self.records = records;
+        }
+        self.block(staged)
+    }
+
+    fn tree_by_hash(&self, by_place: &[Staged], ends: &[usize]) -> Tree<u32> {
+        let (mut builder, mut start) = (Builder::default(), 0);
+        for (index, &end) in ends.iter().enumerate() {
+            if end > start && ends.get(index + 1).is_none_or(|next| next - start > RECORDS_PER_LEAF) {
+                let leaf = &by_place[start..end];
+                builder.push(leaf.iter().map(|staged| staged.place).min().filter(|_| start > 0), self.block(leaf));
+                start = end;
+            }
+        }
+        builder.finish()
+    }
+
+    fn order(&self, sorted: &[Staged]) -> Order {
+        let (mut builder, mut last) = (Builder::default(), None);
+        for leaf in sorted.chunks(RECORDS_PER_LEAF) {
+            let boundary = last.map(|last| Boundary::between(self.stored(last), self.stored(leaf[0]), &self.outside));
+            builder.push(boundary, self.block(leaf));
+            last = leaf.last().copied();
+        }
+        builder.finish()
+    }
+}
