@@ -1,8 +1,9 @@
 //! A command with its words.
 
-use services::spec::{Positions, Request};
+use keyspace::ShardCell;
+use services::spec::{Group, Positions, Request};
 use services::words::{OwnedWords, Words};
-use store::{KeyHash, KeyHasher};
+use store::{KeyHash, KeyHasher, Kind, MAX_PACKED};
 
 use crate::args::Args;
 use crate::table::Command;
@@ -35,6 +36,28 @@ impl<'a> Call<'a> {
     #[inline]
     pub fn request(self) -> Request<'a> {
         Request { command: self.command, words: self.words }
+    }
+
+    /// About the most memory that its reply could take for what it reads on that shard.
+    #[inline]
+    pub fn reply_bound(self, shard: &ShardCell) -> usize {
+        /// On the wire, short elements take several times their memory.
+        const EXPANSION: usize = 4;
+        const FRAMING: usize = 64;
+        let kind = match self.command.group {
+            _ if !self.command.returns_data => return 0,
+            // Longer strings are shared, not copied.
+            Group::String | Group::Bitmap | Group::HyperLogLog => {
+                return FRAMING + shard.summary.largest(Some(Kind::String)).min(MAX_PACKED);
+            }
+            Group::Hash => Some(Kind::Hash),
+            Group::List => Some(Kind::List),
+            Group::Set => Some(Kind::Set),
+            Group::SortedSet | Group::Geo => Some(Kind::SortedSet),
+            Group::Stream => Some(Kind::Stream),
+            _ => None,
+        };
+        FRAMING + EXPANSION * shard.summary.largest(kind)
     }
 
     /// The indexes of the words that are keys.

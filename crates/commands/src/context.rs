@@ -1,19 +1,16 @@
 //! What a handler works with, and the one place that calls handlers.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use keyspace::{Keyspace, Wait, Waiter};
-use resp::Reply;
-use services::clients::{Client, ClientId};
+use keyspace::{Due, Keyspace, Wait};
+use resp::{Mark, Reply, Urgency};
+use services::clients::ClientId;
 use services::error::{Error, Result};
 use services::spec::{Flags, Group};
 use services::tracking::TrackingFlags;
-use services::words::OwnedWords;
 use services::{Conditions, Env, Services};
 use settings::Settings;
-use smallvec::SmallVec;
 use store::types::string::Str;
 use store::{Kind, Record, UnixMillis};
 
@@ -26,6 +23,9 @@ use crate::table::{Command, Handler};
 const SAMPLING: u64 = 32;
 /// A `slowlog-log-slower-than` in this range could catch quick commands, so all are timed.
 const FINE_THRESHOLDS: std::ops::Range<i64> = 0..1000;
+
+/// Called every millisecond or so by a command that runs long, with whether other clients must now be told BUSY.
+pub type LongRunHook<'a> = &'a mut dyn FnMut(bool);
 
 pub struct Context<'a> {
     pub server: &'a Server,
@@ -40,15 +40,15 @@ pub struct Context<'a> {
     pub is_conditional: bool,
     /// Set by a command that found nothing and wants to be run again.
     pub wait: Option<Box<Wait>>,
-    /// Gives the loop's other connections a turn, for a command that runs so long that they must be told BUSY.
-    pub bystanders: Option<&'a mut dyn FnMut()>,
+    pub long_run_hook: Option<LongRunHook<'a>>,
     /// The buffer that holds the request, if it is very large.
     pub request: Option<&'a Bytes>,
     /// About how long the commands run with this context took.
     pub elapsed: Duration,
     /// The uptime at which the last call ended, if it was timed. It spares the next a look at the clock.
     last_end: Option<Duration>,
-    longest_reply: usize,
+    /// What calls that write nothing do about what is due.
+    due_for_reads: Due,
     /// Nobody needs to see every call.
     may_sample: bool,
 }
@@ -57,10 +57,11 @@ impl<'a> Context<'a> {
     #[inline]
     pub fn new(server: &'a Server, keys: Keyspace<'a>, reply: &'a mut Reply, command: &'static Command) -> Self {
         let Env { services, settings, .. } = keys.env;
+        reply.urgency = keys.env.local.urgency.get();
         Self {
             may_sample: !FINE_THRESHOLDS.contains(&settings.slowlog_log_slower_than)
                 && !services.conditions().contains(Conditions::MONITORED),
-            longest_reply: keys.env.longest_reply(),
+            due_for_reads: if services.is_paused() { Due::Hide } else { Due::Remove },
             server,
             keys,
             reply,
@@ -69,7 +70,7 @@ impl<'a> Context<'a> {
             is_scripted: false,
             is_conditional: false,
             wait: None,
-            bystanders: None,
+            long_run_hook: None,
             request: None,
             elapsed: Duration::ZERO,
             last_end: None,
@@ -98,6 +99,23 @@ impl<'a> Context<'a> {
         let buffer = self.request.filter(|buffer| buffer.as_ptr_range().contains(&value.as_ptr()));
         buffer
             .map_or_else(|| Str::record(value), |buffer| Record::new(Kind::String, Str::payload_within(buffer, value)))
+    }
+
+    /// Says whether the calls from here on could still wait for memory. It lasts beyond this context.
+    #[inline]
+    pub fn set_urgency(&mut self, urgency: Urgency) -> Urgency {
+        self.reply.urgency = urgency;
+        self.keys.env.local.urgency.replace(urgency)
+    }
+
+    fn must_repeat(&self, outcome: &Result<()>) -> bool {
+        matches!(outcome, Err(Error::NeedsMemory(_))) && self.reply.urgency == Urgency::CanWait
+    }
+
+    /// Takes back the count of a call that lacked memory, and will be made again.
+    #[cold]
+    pub fn uncount(&self, call: Call) {
+        self.keys.env.counters.commands[call.command.index].calls.add(1_u64.wrapping_neg());
     }
 
     /// Runs a call and writes its reply or its error.
@@ -136,6 +154,9 @@ impl<'a> Context<'a> {
         let outcome = self.handle(session.as_deref_mut(), call);
         let took = *self.last_end.insert(host.uptime()) - start;
         self.elapsed = before + took * weight;
+        if self.must_repeat(&outcome) {
+            return outcome;
+        }
         self.record(call, took, weight);
         self.show_if(!is_shown_first, session.as_deref(), call);
         outcome
@@ -160,23 +181,35 @@ impl<'a> Context<'a> {
     }
 
     #[inline(always)]
-    pub fn call_handler(&mut self, session: Option<&mut Session>, call: Call) -> Result<()> {
+    fn call_handler(&mut self, session: Option<&mut Session>, call: Call) -> Result<()> {
         let (start, args) = (self.reply.mark(), call.args(&self.services().hasher));
         self.command = call.command;
-        // What a write returns it has mostly removed, and that must not be lost.
-        let may_refuse = !call.command.is(Flags::WRITE);
-        self.reply.ceiling = if may_refuse { self.reply.own_len() + self.longest_reply } else { usize::MAX };
+        self.keys.due = if call.command.is(Flags::WRITE) { Due::Remove } else { self.due_for_reads };
+        self.reply.may_cut = call.command.is_repeatable;
         let outcome = match call.command.handler {
             Handler::Data(handler) => handler(self, args),
             Handler::Session(handler) => handler(self, session.expect("a session command has its session"), args),
         };
-        self.reply.ceiling = usize::MAX;
+        self.reply.may_cut = false;
         if outcome.is_err() || self.reply.is_cut() {
-            self.reply.rewind(start);
-            return outcome.and(Err(Error::ReplyTooLarge));
+            return Err(self.undo(start, outcome));
         }
+        self.keys.env.local.working.borrow_mut().set(0);
         // Passing `outcome` on would copy all its bytes, and wait for the handler's narrower store.
         Ok(())
+    }
+
+    /// Drops what a call that failed has written. If it lacked memory, says how much it needs in all.
+    #[cold]
+    fn undo(&mut self, start: Mark, outcome: Result<()>) -> Error {
+        let working = self.keys.env.local.working.borrow_mut().split_off().bytes();
+        let reply = if self.reply.is_cut() { self.reply.own_len() + self.reply.own_len() / 8 } else { 0 };
+        self.reply.rewind(start);
+        match outcome {
+            Ok(()) => Error::NeedsMemory(working + reply),
+            Err(Error::NeedsMemory(wanted)) => Error::NeedsMemory(working.max(wanted).saturating_add(reply)),
+            Err(error) => error,
+        }
     }
 
     /// Runs the handler for a tracking client.
@@ -244,22 +277,6 @@ impl<'a> Context<'a> {
             self.wait = Some(Box::new(wait));
         }
         Ok(())
-    }
-
-    /// Queues a call that has blocked on its keys.
-    pub fn enlist(&mut self, client: Arc<Client>, call: Call, mut wait: Wait) -> Arc<Waiter> {
-        let (services, mut shards, mut words) = (self.services(), SmallVec::new(), OwnedWords::default());
-        call.for_each_hash(&services.hasher, |hash| shards.push(services.shard_of(hash)));
-        shards.sort_unstable();
-        shards.dedup();
-        match wait.words.take() {
-            Some(rewritten) => words.extend(rewritten.iter()),
-            None => words.extend(call.words.iter()),
-        }
-        let (caller, command) = (self.keys.caller, call.command.index);
-        let waiter = Arc::new(Waiter { client, caller, shards, wait, command, words });
-        self.server.blocked.enlist(&mut self.keys, &waiter);
-        waiter
     }
 
     /// Answers for a command that was let in earlier, but may not run now.

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use keyspace::order::Cursor;
 use keyspace::snapshots::Snapshots;
-use keyspace::{Blocked, Shards};
+use keyspace::{Blocked, Journal, Shards};
 use services::{Host, Services};
 use settings::Settings;
 
@@ -13,6 +14,7 @@ use crate::table::specs;
 pub struct Server {
     pub services: Services,
     pub shards: Shards,
+    pub journal: Journal,
     pub blocked: Blocked,
     pub snapshots: Snapshots,
     pub scripts: Scripts,
@@ -24,8 +26,10 @@ impl Server {
         let scripts = Scripts::new(services.shard_count());
         let catalog = scripts.catalog.clone();
         let libraries = Box::new(move || catalog.libraries().iter().map(|library| library.source.to_vec()).collect());
+        let start = Cursor::new(services.wall_millis());
         Self {
-            shards: Shards::new(&services),
+            shards: Shards::new(&services, &start),
+            journal: Journal::new(start),
             blocked: Blocked::default(),
             snapshots: Snapshots::new(services.shard_count(), services.wall_millis(), services.host.clone(), libraries),
             scripts,

@@ -24,8 +24,29 @@ pub struct Transaction {
     pub calls: Calls,
     /// Of all those commands together.
     pub flags: Flags,
+    /// The bytes of those requests that may add data.
+    pub growth: usize,
     /// One was refused, so EXEC will run none.
     pub is_spoiled: bool,
+    is_abandoned: bool,
+}
+
+impl Transaction {
+    pub fn queue(&mut self, call: Call) -> Result<()> {
+        if self.calls.size() > Calls::MAX_BYTES {
+            return Err(Error::Message("the transaction is larger than 1 GiB"));
+        } else if !self.is_abandoned {
+            self.calls.push(call);
+            self.flags |= call.command.flags;
+            self.growth += if call.command.is(Flags::DENYOOM) { call.words.size() } else { 0 };
+        }
+        Ok(())
+    }
+
+    /// For one that there is no memory for.
+    pub fn abandon(&mut self) {
+        *self = Self { is_spoiled: true, is_abandoned: true, ..Self::default() };
+    }
 }
 
 /// A command whose reply comes later, through [`Client::resume`]. The connection runs no other meanwhile.
@@ -69,6 +90,10 @@ pub struct Session {
     pub is_closing: bool,
     /// No room could be made before its last command that might need some.
     pub lacks_memory: bool,
+    /// How many of its requests have been dealt with.
+    pub requests: u64,
+    /// Its next command waits for the messages up to this ticket.
+    pub awaited_ticket: Option<u64>,
     pub last_command: Option<&'static Command>,
     pub transaction: Option<Transaction>,
     pub watches: Map<OwnedKey, (KeyHash, Watch)>,
@@ -94,6 +119,8 @@ impl Session {
             prefix_bytes: 0,
             is_closing: false,
             lacks_memory: false,
+            requests: 0,
+            awaited_ticket: None,
             last_command: None,
             transaction: None,
             watches: Map::default(),
@@ -120,7 +147,7 @@ impl Session {
         self.is_authenticated
             && self.transaction.is_none()
             && self.subscriptions.is_empty()
-            && self.tracking.is_empty()
+            && !self.tracking.contains(TrackingFlags::EXCEPTION)
             && self.replies == Replies::On
     }
 
@@ -168,7 +195,7 @@ impl Session {
 
     pub fn stop_tracking(&mut self, services: &Services) {
         if !std::mem::take(&mut self.tracking).is_empty() {
-            services.tracking.stop(self.client.id);
+            services.tracking.set(self.client.id, None);
             self.prefix_bytes = 0;
         }
     }
@@ -186,17 +213,29 @@ impl Session {
         }
     }
 
+    /// Visits the call, or those that it would run.
+    pub fn for_each_effect(&self, call: Call, mut visit: impl FnMut(Call)) {
+        match self.transaction.as_ref().filter(|_| call.command.is(Flags::COMMITS)) {
+            Some(transaction) => transaction.calls.iter().for_each(visit),
+            None => visit(call),
+        }
+    }
+
     pub fn end_transaction(&mut self) {
         self.transaction = None;
         self.watches.clear();
     }
 
-    /// About how much memory it holds.
     #[inline]
-    pub fn heap_bytes(&self) -> usize {
+    pub fn queued_bytes(&self) -> usize {
+        self.transaction.as_ref().map_or(0, |transaction| transaction.calls.size())
+    }
+
+    /// About how much memory it holds for as long as it likes.
+    #[inline]
+    pub fn lasting_bytes(&self) -> usize {
         const PER_WATCH: usize = 256;
-        let queued = self.transaction.as_ref().map_or(0, |transaction| transaction.calls.size());
-        queued + self.watches.len() * PER_WATCH + self.subscriptions.heap_bytes() + self.prefix_bytes
+        self.watches.len() * PER_WATCH + self.subscriptions.heap_bytes() + self.prefix_bytes
     }
 
     /// Shows its state to other connections, and returns it for more to be filled in.
@@ -209,7 +248,7 @@ impl Session {
             protocol: self.protocol,
             subscriptions: Topic::ALL.map(|topic| self.subscriptions.count(topic)),
             queued: self.transaction.as_ref().map(|transaction| transaction.calls.iter().len()),
-            queued_bytes: self.transaction.as_ref().map_or(0, |transaction| transaction.calls.size()),
+            queued_bytes: self.queued_bytes(),
             watched: self.watches.len(),
             is_blocked: self.suspension.as_ref().is_some_and(|suspension| !suspension.is_firm),
             is_monitor: self.is_monitor,

@@ -138,7 +138,7 @@ impl Stream for Socket {
 /// Whether the client has not hung up. The socket must be open.
 #[allow(unsafe_code)]
 pub fn is_connected(descriptor: RawFd) -> bool {
-    // SAFETY: the engine asks only about a blocked client, under leases that its loop must take before it closes it.
+    // SAFETY: the engine asks only about a blocked client that it has claimed, which its loop does not close meanwhile.
     let socket = unsafe { BorrowedFd::borrow_raw(descriptor) };
     rustix::event::poll(&mut [PollFd::new(&socket, PollFlags::RDHUP)], Some(&Timespec::default())) != Ok(1)
 }

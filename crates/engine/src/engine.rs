@@ -5,27 +5,23 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use commands::Server;
 use commands::report::Report;
-use crossbeam_utils::CachePadded;
+use keyspace::order::Inboxes;
 use keyspace::snapshots::{Persistence, Save};
 use services::loops::Arrival;
 use services::{Conditions, Host, Peer, Services, ShardId, Stream};
 use settings::{LoadError, Settings};
 
-use crate::order::{Inbox, Order};
+use crate::batch::PartRef;
 
 pub struct Engine {
     pub(crate) server: Server,
-    pub(crate) order: CachePadded<Order>,
-    pub(crate) inboxes: Box<[CachePadded<Inbox>]>,
+    pub(crate) inboxes: Inboxes<PartRef>,
 }
 
 impl Engine {
     /// `settings.shards` must be at least 1. All randomness comes from `seed`.
     pub fn new(settings: Settings, host: Arc<dyn Host>, seed: u64) -> Self {
-        let inboxes = (0..settings.shards).map(|_| CachePadded::default()).collect();
-        let order = Order::default();
-        order.tick(&*host);
-        Self { server: Server::new(settings, host, seed), order: order.into(), inboxes }
+        Self { inboxes: Inboxes::new(settings.shards), server: Server::new(settings, host, seed) }
     }
 
     #[inline]

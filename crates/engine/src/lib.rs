@@ -3,9 +3,22 @@
 //! Nothing here opens a socket or reads a clock. A [`Host`] supplies those, so a simulator can drive the same code
 //! as the real loops.
 
+mod background;
+mod barrier;
+mod batch;
+mod connection;
+mod connections;
+mod direct;
+mod dispatch;
 mod engine;
+mod exchange;
+mod job;
+mod joint;
+mod lane;
 mod loader;
-mod order;
+mod memory;
+mod reclaim;
+mod runner;
 mod worker;
 
 pub use commands::report::{CommandReport, Report};
@@ -15,7 +28,6 @@ pub use keyspace::ShardReport;
 pub use keyspace::snapshots::{LoadProgress, Persistence, Save};
 pub use loader::{BLOCKS_PER_SHARD, LoadError, Loader, Part, announce_load};
 pub use services::stats::Stat;
-use services::sync;
 pub use services::{
     Collation, Flow, Host, Peer, Poller, ProcessMemory, ProcessUsage, Readiness, ShardId, Stream, Token,
 };

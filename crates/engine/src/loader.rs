@@ -5,15 +5,17 @@ use std::cell::Cell;
 use std::io::Read;
 use std::sync::Arc;
 
-use commands::{Reach, decoder};
+use commands::decoder;
 use keyspace::Shard;
 use keyspace::snapshots::LoadProgress;
 use rdb::{Block, Decoder, Fault, Frame, Heading, LongRecord, Reader, Section};
-use services::Conditions;
-use store::{Db, KeyHash, Record, Store};
+use services::error::Error;
+use services::{Conditions, ShardId};
+use store::{Db, KeyHash, Record};
 
-use crate::worker::Runner;
-use crate::{Engine, ShardId};
+use crate::engine::Engine;
+use crate::reclaim;
+use crate::runner::Runner;
 
 /// How many keys are prefetched together.
 const PREFETCHED: usize = 32;
@@ -151,7 +153,7 @@ fn insert_long(engine: &Engine, mut long: LongRecord<impl Read>) -> Result<bool,
     let record = long.decode(&decoder(&engine.settings(), services.seed), &grow_to);
     services.budget.relend(claimed.get(), 0);
     if let Some(record) = if fits.get() { record? } else { return Err(LoadError::Memory { offset }) } {
-        with_shard(engine, shard, |shard| insert(&mut shard.store, hash, &long.key, record, &heading, offset))?;
+        with_shard(engine, shard, |shard| insert(shard, hash, &long.key, record, &heading, offset))?;
     }
     Ok(true)
 }
@@ -162,7 +164,7 @@ impl Part {
         let decoder = decoder(&engine.settings(), engine.services().seed);
         for keys in self.keys.chunks(KEYS_PER_LOCK) {
             with_shard(engine, self.shard, |shard| {
-                keys.chunks(PREFETCHED).try_for_each(|group| self.insert_group(&mut shard.store, group, &decoder))
+                keys.chunks(PREFETCHED).try_for_each(|group| self.insert_group(shard, group, &decoder))
             })?;
             if !has_room(engine, self.shard) {
                 return Err(LoadError::Memory { offset: self.block.offset_of(&keys[0].1) });
@@ -171,11 +173,11 @@ impl Part {
         Ok(())
     }
 
-    fn insert_group(&self, store: &mut Store, keys: &[(KeyHash, Frame)], decoder: &Decoder) -> Result<(), LoadError> {
-        keys.iter().for_each(|(hash, frame)| store.prefetch_bucket(Db(frame.heading.db as u16), *hash));
+    fn insert_group(&self, shard: &mut Shard, keys: &[(KeyHash, Frame)], decoder: &Decoder) -> Result<(), LoadError> {
+        keys.iter().for_each(|(hash, frame)| shard.store.prefetch_bucket(Db(frame.heading.db as u16), *hash));
         for (hash, frame) in keys {
             if let Some(record) = self.block.record(frame, decoder)? {
-                insert(store, *hash, &self.block.key(frame)?, record, &frame.heading, self.block.offset_of(frame))?;
+                insert(shard, *hash, &self.block.key(frame)?, record, &frame.heading, self.block.offset_of(frame))?;
             }
         }
         Ok(())
@@ -184,17 +186,20 @@ impl Part {
 
 #[inline(always)]
 fn insert(
-    store: &mut Store,
+    shard: &mut Shard,
     hash: KeyHash,
     key: &[u8],
     record: Record,
     &Heading { db, history, .. }: &Heading,
     offset: u64,
 ) -> Result<(), LoadError> {
-    if store.find(Db(db as u16), hash, key).is_some() {
+    let (Shard { store, sizes, .. }, db) = (shard, Db(db as u16));
+    if store.find(db, hash, key).is_some() {
         return Err(rdb::Error { offset, fault: Fault::Damaged("a key comes twice") }.into());
     }
-    let at = store.insert(Db(db as u16), hash, key, record);
+    let at = store.insert(db, hash, key, record);
+    sizes.note_database(db);
+    sizes.note_value(store.entry(at).kind, store.entry(at).value);
     store.set_history(at, history.idle_seconds, history.frequency);
     Ok(())
 }
@@ -208,20 +213,27 @@ fn has_room(engine: &Engine, home: ShardId) -> bool {
 }
 
 fn evicted_keys(engine: &Engine) -> u64 {
-    engine.shard_ids().map(|id| with_shard(engine, id, |shard| shard.stats.evicted_keys)).sum()
+    engine.server.shards.sum(|report| report.stats.evicted_keys)
 }
 
 /// Evicts until the budget is no longer overdrawn. Returns false if the policy does not let it.
 fn make_room(engine: &Engine, home: ShardId) -> bool {
-    Runner::new(engine, home).make_room(0).is_ok()
+    let mut runner = Runner::new(engine, home);
+    loop {
+        let outcome = reclaim::make_room(&mut runner, 0, &[]);
+        runner.release();
+        match outcome {
+            Err(Error::Deferred(_)) => std::thread::yield_now(),
+            outcome => return outcome.is_ok(),
+        }
+    }
 }
 
 /// The budget follows whatever `change` does.
 fn with_shard<T>(engine: &Engine, id: ShardId, change: impl FnOnce(&mut Shard) -> T) -> T {
-    let (mut runner, mut reach) = (Runner::new(engine, id), Reach::nothing(&engine.server));
-    reach.add_shard(id);
-    runner.lease(&reach).expect("no script runs while a file loads");
+    let mut runner = Runner::new(engine, id);
+    runner.wait_for_lease(id);
     let outcome = change(&mut runner.leased().0[0]);
-    runner.yield_leases();
+    runner.release();
     outcome
 }

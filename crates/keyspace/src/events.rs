@@ -50,14 +50,19 @@ impl Event {
         for (class, kind, subject, message) in channels {
             if env.settings.notify_keyspace_events.contains(class) {
                 let mut number = itoa::Buffer::new();
-                let channel =
-                    [b"__key", kind.as_bytes(), b"@", number.format(db.0).as_bytes(), b"__:", subject].concat();
-                env.services.pubsub.publish(env.settings, &env.services.clients, Topic::Channel, &channel, message);
+                let channel = [b"__key", kind.as_bytes(), b"@", number.format(db.0).as_bytes(), b"__:", subject];
+                env.local.outbox.borrow_mut().add(Topic::Channel, &channel, message);
             }
         }
     }
 
+    /// Whether someone hears of keys that expire.
+    pub fn is_expiry_heard(env: &Env) -> bool {
+        env.settings.notify_keyspace_events.contains(EventClasses::EXPIRED) && env.services.pubsub.hears_events()
+    }
+
     /// Whether someone hears the events that commands cause, and so could tell in which order they ran.
+    #[inline]
     pub fn reveals_order(env: &Env) -> bool {
         let unordered = EventClasses::KEYSPACE | EventClasses::KEYEVENT | EventClasses::EXPIRED | EventClasses::EVICTED;
         !unordered.contains(env.settings.notify_keyspace_events) && env.services.pubsub.hears_events()

@@ -13,11 +13,22 @@ use services::{Env, Map};
 
 /// Tells whether a key has changed since WATCH. Dropping it ends the watch, so that needs no lease.
 #[derive(Clone, Default)]
-pub struct Watch(Arc<AtomicBool>);
+pub struct Watch(Arc<WatchState>);
+
+#[derive(Default)]
+struct WatchState {
+    is_broken: AtomicBool,
+    is_hidden: AtomicBool,
+}
 
 impl Watch {
     pub fn is_broken(&self) -> bool {
-        self.0.load(Acquire)
+        self.0.is_broken.load(Acquire)
+    }
+
+    /// Whether the key had expired before WATCH, and has not been removed since. Its removal is then no change.
+    pub fn is_hidden(&self) -> bool {
+        self.0.is_hidden.load(Acquire)
     }
 }
 
@@ -48,14 +59,22 @@ impl Observers {
     #[inline]
     pub fn key_lapsed(&mut self, env: &Env, db: Db, key: &[u8]) {
         let author = self.readers.author.take();
+        let spared = if self.watches.is_empty() { None } else { self.take_hidden_watch(db, key) };
         self.key_changed(env, db, key);
+        self.watches.extend(spared);
         self.readers.author = author;
+    }
+
+    #[cold]
+    fn take_hidden_watch(&mut self, db: Db, key: &[u8]) -> Option<(OwnedKey, Watch)> {
+        let was_hidden = self.watches.get(&KeyRef(db, key))?.0.is_hidden.swap(false, Release);
+        was_hidden.then(|| self.watches.swap_remove_entry(&KeyRef(db, key)))?
     }
 
     #[inline(never)]
     fn tell(&mut self, db: Db, key: &[u8]) {
         if let Some(watch) = self.watches.swap_remove(&KeyRef(db, key)) {
-            watch.0.store(true, Release);
+            watch.0.is_broken.store(true, Release);
         }
         self.waiters.mark_ready(db, key);
     }
@@ -66,9 +85,15 @@ impl Observers {
         keys.filter(|key| key.0 == db).map(|key| key.1.clone()).collect()
     }
 
-    pub fn watch(&mut self, key: OwnedKey) -> Watch {
+    pub fn watch(&mut self, key: OwnedKey, is_hidden: bool) -> Watch {
         self.sweep_watches(2);
-        self.watches.entry(key).or_default().clone()
+        let watch = self.watches.entry(key).or_default();
+        if watch.is_hidden() != is_hidden {
+            // The key has expired since the others watched it.
+            std::mem::take(watch).0.is_broken.store(true, Release);
+            watch.0.is_hidden.store(is_hidden, Release);
+        }
+        watch.clone()
     }
 
     pub fn watched_keys(&self) -> usize {

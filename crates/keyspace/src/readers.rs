@@ -24,6 +24,8 @@ pub struct Readers {
     table: Map<Box<[u8]>, Ids>,
     items: usize,
     bytes: usize,
+    /// The keys and bytes that the totals of all shards include.
+    reported: (usize, usize),
     /// Where the choice of keys to give up goes on.
     trim_cursor: usize,
     sweep_cursor: usize,
@@ -35,22 +37,41 @@ impl Readers {
         self.items
     }
 
+    /// The table counts as data. So an eviction of a tracked key frees memory, and never calls for another.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Brings the totals of all shards up to date.
+    #[inline]
+    pub fn report(&mut self, env: &Env) {
+        if self.reported.1 != self.bytes {
+            let (keys, bytes) = std::mem::replace(&mut self.reported, (self.table.len(), self.bytes));
+            env.services.tracking.keys.fetch_add(self.table.len().wrapping_sub(keys), Relaxed);
+            env.services.tracking.bytes.fetch_add(self.bytes.wrapping_sub(bytes), Relaxed);
+        }
+    }
+
     pub fn remember(&mut self, env: &Env, key: &[u8], reader: ClientId) {
         if !self.table.contains_key(key) {
             self.table.insert(key.into(), Ids::new());
-            self.account(env, 1, key.len() as isize, 0);
+            self.account(1, key.len() as isize, 0);
         }
         let ids = &mut self.table[key];
         if let Err(place) = ids.binary_search(&reader) {
             ids.insert(place, reader);
-            self.account(env, 0, 0, 1);
+            self.account(0, 0, 1);
             self.trim(env, 4);
         }
     }
 
     /// Tells all who track the key, except `author`.
     pub fn invalidate(&mut self, env: &Env, key: &[u8], author: Option<ClientId>) {
-        env.services.tracking.broadcast.note(env.settings, key, author);
+        if env.services.tracking.prefixes() > 0 {
+            let pending = &mut *env.local.changed_keys.borrow_mut();
+            env.services.tracking.registry().prefixes.note(env.settings, pending, key, author);
+        }
         if let Some(index) = self.table.get_index_of(key) {
             self.give_up(env, index, author);
         }
@@ -58,8 +79,8 @@ impl Readers {
 
     fn give_up(&mut self, env: &Env, index: usize, author: Option<ClientId>) {
         let (key, ids) = self.table.swap_remove_index(index).expect("the index is in the table");
-        self.account(env, -1, -(key.len() as isize), -(ids.len() as isize));
-        let trackers = env.services.tracking.trackers.read();
+        self.account(-1, -(key.len() as isize), -(ids.len() as isize));
+        let trackers = &env.services.tracking.registry().trackers;
         let others = ids.iter().filter(|&&id| Some(id) != author).filter_map(|id| trackers.get(id));
         for tracker in others.filter(|tracker| tracker.mode != Mode::Broadcast) {
             tracker.invalidate(env.settings, Some(&[&key]));
@@ -69,11 +90,16 @@ impl Readers {
     /// Invalidates up to `count` keys while the tables are over their limits.
     fn trim(&mut self, env: &Env, count: usize) {
         let (tracking, settings) = (&env.services.tracking, env.settings);
-        let is_over = || {
-            (1..tracking.keys()).contains(&settings.tracking_table_max_keys)
-                || (1..tracking.bytes.load(Relaxed)).contains(&(settings.maxmemory / MEMORY_SHARE))
+        let is_over = |own: &Self| {
+            let keys = (tracking.keys() + own.table.len()).saturating_sub(own.reported.0);
+            let bytes = (tracking.bytes.load(Relaxed) + own.bytes).saturating_sub(own.reported.1);
+            (1..keys).contains(&settings.tracking_table_max_keys)
+                || (1..bytes).contains(&(settings.maxmemory / MEMORY_SHARE))
         };
-        for _ in (0..count.min(self.table.len())).take_while(|_| is_over()) {
+        for _ in 0..count.min(self.table.len()) {
+            if !is_over(self) {
+                break;
+            }
             // The newest key takes the place of the one given up, so going round takes about the oldest.
             self.trim_cursor = (self.trim_cursor + 1) % self.table.len();
             self.give_up(env, self.trim_cursor, None);
@@ -84,7 +110,7 @@ impl Readers {
     pub fn sweep(&mut self, env: &Env) {
         const SLICE: usize = 2048;
         self.trim(env, SLICE);
-        let trackers = env.services.tracking.trackers.read();
+        let trackers = &env.services.tracking.registry().trackers;
         let mut looked_at = 0;
         while looked_at < SLICE.min(self.items) {
             self.sweep_cursor = (self.sweep_cursor + 1) % self.table.len();
@@ -96,9 +122,9 @@ impl Readers {
             looked_at += before;
             if left == 0 {
                 self.table.swap_remove_index(self.sweep_cursor);
-                self.account(env, -1, -len, -(before as isize));
+                self.account(-1, -len, -(before as isize));
             } else if left < before {
-                self.account(env, 0, 0, left as isize - before as isize);
+                self.account(0, 0, left as isize - before as isize);
             }
         }
         if self.table.capacity() > 64 + 4 * self.table.len() {
@@ -107,18 +133,12 @@ impl Readers {
     }
 
     /// Forgets everything, once all clients have been told to.
-    pub fn clear(&mut self, env: &Env) {
-        let (keys, items) = (std::mem::take(&mut self.table).len(), self.items);
-        let names = self.bytes - keys * PER_KEY - items * PER_READER;
-        self.account(env, -(keys as isize), -(names as isize), -(items as isize));
+    pub fn clear(&mut self) {
+        (self.table, self.items, self.bytes) = Default::default();
     }
 
-    /// The table counts as data. So an eviction of a tracked key frees memory, and never calls for another.
-    fn account(&mut self, env: &Env, keys: isize, name_bytes: isize, items: isize) {
-        let (before, change) = (self.bytes, keys * PER_KEY as isize + name_bytes + items * PER_READER as isize);
-        (self.bytes, self.items) = (before.wrapping_add_signed(change), self.items.wrapping_add_signed(items));
-        env.services.budget.relend(before, self.bytes);
-        env.services.tracking.keys.fetch_add(keys as usize, Relaxed);
-        env.services.tracking.bytes.fetch_add(change as usize, Relaxed);
+    fn account(&mut self, keys: isize, name_bytes: isize, items: isize) {
+        let change = keys * PER_KEY as isize + name_bytes + items * PER_READER as isize;
+        (self.bytes, self.items) = (self.bytes.wrapping_add_signed(change), self.items.wrapping_add_signed(items));
     }
 }

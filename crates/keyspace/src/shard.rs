@@ -2,14 +2,16 @@
 
 use parking_lot::{ArcMutexGuard, RawMutex};
 use services::budget::Budget;
-use services::{Env, Moment, Position, ShardId};
+use services::{Env, Moment, ShardId};
 use settings::Settings;
 use store::types::hash::Hash;
-use store::{Db, EvictionSettings, Found, Location, Store};
+use store::{Access, Db, EvictionSettings, Found, KeyHash, Location, Store};
 
 use crate::events::Event;
 use crate::key::Key;
 use crate::observers::Observers;
+use crate::order::Cursor;
+use crate::sizes::Sizes;
 
 /// The most fields of one hash that a step of active expiry removes.
 const FIELDS_PER_STEP: usize = 256;
@@ -25,6 +27,8 @@ pub type Lease = ArcMutexGuard<RawMutex, Shard>;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ShardStats {
     pub commands: u64,
+    /// Those of them that its own loop ran.
+    pub own_commands: u64,
     pub hits: u64,
     pub misses: u64,
     pub expired_keys: u64,
@@ -40,6 +44,24 @@ pub struct ShardStats {
     pub defrag_nanos: u64,
 }
 
+/// What a lookup does about a key or field whose time has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Due {
+    #[default]
+    Remove,
+    /// It seems to be gone, but nothing changes.
+    Hide,
+    /// It is still there.
+    Ignore,
+}
+
+/// Which keys may be evicted.
+#[derive(Clone, Copy)]
+pub enum Victims<'a> {
+    None,
+    AnyBut(&'a [KeyHash]),
+}
+
 pub struct Shard {
     pub id: ShardId,
     pub store: Store,
@@ -47,15 +69,18 @@ pub struct Shard {
     pub stats: ShardStats,
     /// What it has claimed of `maxmemory`.
     pub slice: usize,
-    /// It has run its parts of all batches up to this one.
-    pub applied: u64,
+    /// It has run its parts of all batches up to here.
+    pub cursor: Cursor,
+    pub sizes: Sizes,
     due: Vec<Location>,
+    /// Holds a copy of one hash without its hidden fields, made at that count of changes.
+    stand_in: Option<Box<(Store, u64)>>,
 }
 
 impl Shard {
-    pub fn new(id: ShardId, store: Store, settings: &Settings) -> Self {
-        let (observers, stats, applied, due) = Default::default();
-        let mut shard = Self { id, store, observers, stats, slice: 0, applied, due };
+    pub fn new(id: ShardId, store: Store, cursor: Cursor, settings: &Settings) -> Self {
+        let (observers, stats, sizes, due) = Default::default();
+        let mut shard = Self { id, store, observers, stats, slice: 0, cursor, sizes, due, stand_in: None };
         shard.configure(settings);
         shard
     }
@@ -69,35 +94,69 @@ impl Shard {
         });
     }
 
-    /// Finds a key, first removing whatever of it has expired.
+    /// Finds a key. Unless something of it is hidden, the store is the shard's own.
     #[inline(always)]
-    pub fn find(&mut self, env: &Env, db: Db, key: Key) -> Option<Found> {
-        self.find_live(env, db, key, false)
-    }
-
-    /// The same, but during CLIENT PAUSE an expired key is only hidden.
-    #[inline(always)]
-    pub fn find_to_read(&mut self, env: &Env, db: Db, key: Key) -> Option<Found> {
-        self.find_live(env, db, key, true)
-    }
-
-    #[inline(always)]
-    fn find_live(&mut self, env: &Env, db: Db, key: Key, is_read: bool) -> Option<Found> {
+    pub fn find(&mut self, env: &Env, db: Db, key: Key, policy: Due) -> Option<(&mut Store, Found)> {
         let (found, due) = self.store.find_with_due(db, key.hash, key.name)?;
         if !due.has_passed(env.now) {
-            return Some(found);
+            return Some((&mut self.store, found));
         }
-        let at = self.expire_on_access(env, db, key, is_read)?;
-        Some(self.store.found_at(at))
+        let (store, at) = self.find_due(env, db, key, policy)?;
+        let found = store.found_at(at);
+        Some((store, found))
+    }
+
+    /// The same, as a hit or a miss.
+    #[inline(always)]
+    pub fn find_counted(&mut self, env: &Env, db: Db, key: Key, policy: Due) -> Option<(&mut Store, Found)> {
+        match self.store.find_with_due(db, key.hash, key.name) {
+            Some((found, due)) if !due.has_passed(env.now) => {
+                self.stats.hits += 1;
+                return Some((&mut self.store, found));
+            }
+            Some(_) if self.find_due(env, db, key, policy).is_some() => self.stats.hits += 1,
+            _ => {
+                self.stats.misses += 1;
+                Event::KEY_MISS.publish(env, db, key.name);
+                return None;
+            }
+        }
+        let (store, at) = self.find_due(env, db, key, policy)?;
+        let found = store.found_at(at);
+        Some((store, found))
     }
 
     /// It looks the key up again, so that the usual answer can stay in registers.
     #[cold]
     #[inline(never)]
-    fn expire_on_access(&mut self, env: &Env, db: Db, key: Key, is_read: bool) -> Option<Location> {
+    fn find_due(&mut self, env: &Env, db: Db, key: Key, policy: Due) -> Option<(&mut Store, Location)> {
         let at = self.store.find(db, key.hash, key.name)?;
-        let is_only_hidden = is_read && env.services.is_paused() && self.store.entry(at).deadline.has_passed(env.now);
-        if is_only_hidden { None } else { self.expire(env, at, FIELDS_PER_ACCESS) }
+        match policy {
+            Due::Remove => self.expire(env, at, FIELDS_PER_ACCESS).map(|at| (&mut self.store, at)),
+            Due::Hide if self.store.entry(at).deadline.has_passed(env.now) => None,
+            Due::Hide => self.without_due_fields(env, at, key),
+            Due::Ignore => Some((&mut self.store, at)),
+        }
+    }
+
+    fn without_due_fields(&mut self, env: &Env, at: Location, key: Key) -> Option<(&mut Store, Location)> {
+        let changes = self.observers.changes;
+        self.stand_in.take_if(|copy| copy.1 != changes || copy.0.find(at.db, key.hash, key.name).is_none());
+        let (store, _) = &mut **self.stand_in.get_or_insert_with(|| {
+            let mut store = Store::new(at.db.index() + 1, env.services.hasher.clone(), 0, env.now);
+            store.insert(at.db, key.hash, key.name, self.store.entry(at).duplicate());
+            Box::new((store, changes))
+        });
+        let mut slot = store.slot(store.find(at.db, key.hash, key.name)?);
+        Hash::expire(&mut slot, env.now, FIELDS_PER_ACCESS);
+        let left = (!slot.is_empty()).then(|| slot.location());
+        drop(slot);
+        Some((store, left?))
+    }
+
+    /// Frees what was kept to hide fields.
+    pub fn drop_stand_in(&mut self) {
+        self.stand_in = None;
     }
 
     /// One step of active expiry. Returns false if nothing is due.
@@ -142,8 +201,18 @@ impl Shard {
     }
 
     /// Returns false if the policy lets nothing go.
-    pub fn evict_one(&mut self, env: &Env) -> bool {
-        let Some(at) = self.store.victim() else { return false };
+    fn evict_one(&mut self, env: &Env, victims: Victims) -> bool {
+        const ATTEMPTS: usize = 64;
+        let Victims::AnyBut(spared) = victims else { return false };
+        let mut candidates = (0..ATTEMPTS).map_while(|_| {
+            let at = self.store.victim()?;
+            let is_spared = !spared.is_empty() && spared.contains(&env.services.hasher.hash(self.store.entry(at).key));
+            if is_spared {
+                self.store.touch(at, Access::Read);
+            }
+            Some((at, is_spared))
+        });
+        let Some((at, _)) = candidates.find(|(_, is_spared)| !is_spared) else { return false };
         self.stats.evicted_keys += 1;
         self.report_lapse(env, at, true);
         self.discard(env, at, Event::EVICTED);
@@ -152,8 +221,12 @@ impl Shard {
 
     #[inline(always)]
     fn report_lapse(&self, env: &Env, at: Location, is_evicted: bool) {
-        let position = Position::after(self.applied, env.now);
-        env.services.observe(|| Moment::Lapse { db: at.db, key: self.store.entry(at).key, is_evicted, at: position });
+        env.services.observe(|| Moment::Lapse {
+            db: at.db,
+            key: self.store.entry(at).key,
+            is_evicted,
+            at: env.position(),
+        });
     }
 
     /// Removes a key that no client asked to remove.
@@ -165,14 +238,21 @@ impl Shard {
         self.store.remove(at);
     }
 
+    /// What it counts against `maxmemory`.
+    #[inline]
+    pub fn charged(&self) -> usize {
+        self.store.usage().charged() + self.observers.readers.bytes()
+    }
+
     /// Makes its slice of `maxmemory` follow its use.
     #[inline]
     pub fn settle(&mut self, budget: &Budget) {
-        self.stats.budget_moves += u64::from(budget.settle(&mut self.slice, self.store.usage().charged()));
+        let charged = self.charged();
+        self.stats.budget_moves += u64::from(budget.settle(&mut self.slice, charged));
     }
 
     /// Frees up to `bytes`. Returns false if it could do nothing.
-    pub fn reclaim(&mut self, env: &Env, bytes: usize, may_evict: bool) -> bool {
+    pub fn reclaim(&mut self, env: &Env, bytes: usize, victims: Victims) -> bool {
         let before = self.store.usage().charged();
         let target = before.saturating_sub(bytes);
         self.store.free_sent_values(MAX_STEPS);
@@ -184,13 +264,8 @@ impl Shard {
                     || self.store.free_snapshot_garbage(env.settings.maxmemory_policy != store::Policy::NoEviction)
                     || self.expire_some(env)
                     || (usage.holes > usage.tolerated_holes() && self.store.compact())
-                    || (may_evict && self.evict_one(env)))
+                    || self.evict_one(env, victims))
         });
         steps.count() > 0 || has_shrunk || self.store.usage().charged() < before
-    }
-
-    /// Milliseconds that the most overdue key has been waiting for its removal.
-    pub fn expiry_lag(&self, env: &Env) -> u64 {
-        self.store.next_deadline().time().map_or(0, |deadline| (env.now.0 - deadline.0 - 1).max(0) as u64)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use services::{Env, ShardId};
+use services::ShardId;
 use store::{Db, DbStats, Usage};
 
 use crate::shard::{Shard, ShardStats};
@@ -12,6 +12,7 @@ pub struct ShardReport {
     pub id: ShardId,
     pub keys: usize,
     pub usage: Usage,
+    pub tracking_bytes: usize,
     /// What it has claimed of `maxmemory`.
     pub slice: usize,
     pub stats: ShardStats,
@@ -28,22 +29,33 @@ pub struct ShardReport {
 }
 
 impl ShardReport {
-    pub fn new(shard: &Shard, env: &Env) -> Self {
-        let databases = shard.store.databases().map(|db| (db, shard.store.db_stats(db)));
-        Self {
+    /// All but the lag of expiry, which grows while nobody looks.
+    #[inline]
+    pub fn update(&mut self, shard: &Shard, usage: Usage) {
+        let (store, observers, mut databases) = (&shard.store, &shard.observers, std::mem::take(&mut self.databases));
+        let used = store.databases().take(shard.sizes.databases).map(|db| (db, store.db_stats(db)));
+        databases.clear();
+        databases.extend(used.filter(|(_, stats)| stats.keys > 0));
+        *self = Self {
             id: shard.id,
-            keys: shard.store.len(),
-            usage: shard.store.usage(),
+            keys: store.len(),
+            usage,
+            tracking_bytes: observers.readers.bytes(),
             slice: shard.slice,
             stats: shard.stats,
-            expiry_lag: Duration::from_millis(shard.expiry_lag(env)),
-            databases: databases.filter(|(_, stats)| stats.keys > 0).collect(),
-            watched_keys: shard.observers.watched_keys(),
-            blocking_keys: shard.observers.waiters.keys().len(),
-            blocking_keys_minding_loss: shard.observers.waiters.keys_minding_loss(),
-            garbage: shard.store.garbage_count(),
-            tracked_reads: shard.observers.readers.items(),
-            changes: shard.observers.changes,
-        }
+            expiry_lag: Duration::ZERO,
+            databases,
+            watched_keys: observers.watched_keys(),
+            blocking_keys: observers.waiters.keys().len(),
+            blocking_keys_minding_loss: observers.waiters.keys_minding_loss(),
+            garbage: store.garbage_count(),
+            tracked_reads: observers.readers.items(),
+            changes: observers.changes,
+        };
+    }
+
+    /// The bytes of its keys and values.
+    pub fn dataset(&self) -> usize {
+        self.usage.pages - self.usage.holes + self.usage.heap
     }
 }

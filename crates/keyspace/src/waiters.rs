@@ -1,26 +1,26 @@
 //! Commands that wait for a key.
 //!
 //! A handler that finds nothing calls `Context::block`. Its call is then queued on each of its keys. Whoever next
-//! changes one of them runs the call again, under the same leases as the change, and mails the reply. A waiter joins
-//! and leaves all its queues with all its shards leased, so it is served at most once.
+//! changes one of them runs the call again, under the same leases as the change, and mails the reply. To do so it
+//! claims the waiter, as does a timeout, so a waiter is served at most once and its own loop never needs a shard.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::time::Duration;
 
 use resp::Reply;
 use resp::number::{parse_double, parse_integer};
+use services::Map;
 use services::clients::Client;
 use services::error::{Error, Result};
 use services::words::OwnedWords;
-use services::{Map, ShardId};
-use smallvec::SmallVec;
 use store::{Db, KeyHash, Kind, UnixMillis};
 
 use crate::caller::Caller;
 use crate::key::{Key, KeyRef, OwnedKey};
+use crate::shard_set::ShardSet;
 
 /// How long a command may wait. `None` is for ever.
 #[derive(Clone, Copy, Debug)]
@@ -66,12 +66,45 @@ impl Wait {
 pub struct Waiter {
     pub client: Arc<Client>,
     pub caller: Caller,
-    /// All that its call needs leased, in ascending order.
-    pub shards: SmallVec<[ShardId; 4]>,
+    /// All that its call needs leased.
+    pub shards: ShardSet,
     pub wait: Wait,
     /// The index of its command in the table.
     pub command: usize,
     pub words: OwnedWords,
+    /// Which of its client's requests it is.
+    pub request: u64,
+    pub state: WaiterState,
+}
+
+const WAITING: u8 = 0;
+const CLAIMED: u8 = 1;
+const OVER: u8 = 2;
+
+#[derive(Default)]
+pub struct WaiterState(AtomicU8);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claim {
+    /// The caller must [release](WaiterState::release) it.
+    Won,
+    /// Another loop has it for a moment.
+    Busy,
+    Over,
+}
+
+impl WaiterState {
+    pub fn claim(&self) -> Claim {
+        match self.0.compare_exchange(WAITING, CLAIMED, AcqRel, Acquire) {
+            Ok(_) => Claim::Won,
+            Err(CLAIMED) => Claim::Busy,
+            Err(_) => Claim::Over,
+        }
+    }
+
+    pub fn release(&self, is_over: bool) {
+        self.0.store(if is_over { OVER } else { WAITING }, Release);
+    }
 }
 
 impl Waiter {
@@ -104,6 +137,7 @@ pub struct Waiters {
     queues: Map<OwnedKey, Queue>,
     /// Keys that have changed since their waiters last ran.
     ready: VecDeque<ReadyKey>,
+    keys_minding_loss: usize,
 }
 
 pub struct ReadyKey {
@@ -124,7 +158,7 @@ impl Waiters {
 
     /// How many keys have a waiter that is run again when the key is gone.
     pub fn keys_minding_loss(&self) -> usize {
-        self.queues.values().filter(|queue| queue.minding_loss > 0).count()
+        self.keys_minding_loss
     }
 
     pub fn mark_ready(&mut self, db: Db, key: &[u8]) {
@@ -153,7 +187,10 @@ impl Waiters {
 
     /// Gives a key whose waiters could not all be served its turn back.
     pub fn put_back(&mut self, ready: ReadyKey) {
-        self.ready.push_front(ready);
+        if let Some(queue) = self.queues.get_mut(&ready.key) {
+            queue.is_ready = true;
+            self.ready.push_front(ready);
+        }
     }
 
     /// The waiter at `place` in the key's queue, unless the key is gone and none of them minds that.
@@ -163,18 +200,19 @@ impl Waiters {
 
     pub(crate) fn add(&mut self, key: OwnedKey, waiter: &Arc<Waiter>) {
         let queue = self.queues.entry(key).or_default();
+        self.keys_minding_loss += usize::from(waiter.wait.minds_loss && queue.minding_loss == 0);
         queue.minding_loss += usize::from(waiter.wait.minds_loss);
         queue.waiters.push_back(waiter.clone());
     }
 
-    pub(crate) fn remove(&mut self, key: KeyRef, waiter: &Waiter) -> bool {
-        let Some(queue) = self.queues.get_mut(&key) else { return false };
-        let Some(place) = queue.waiters.iter().position(|queued| std::ptr::eq(&**queued, waiter)) else { return false };
+    pub(crate) fn remove(&mut self, key: KeyRef, waiter: &Waiter) {
+        let Some(queue) = self.queues.get_mut(&key) else { return };
+        let Some(place) = queue.waiters.iter().position(|queued| std::ptr::eq(&**queued, waiter)) else { return };
         queue.waiters.remove(place);
         queue.minding_loss -= usize::from(waiter.wait.minds_loss);
+        self.keys_minding_loss -= usize::from(waiter.wait.minds_loss && queue.minding_loss == 0);
         if queue.waiters.is_empty() {
             self.queues.swap_remove(&key);
         }
-        true
     }
 }

@@ -3,7 +3,9 @@
 pub mod number;
 mod parser;
 mod reply;
+mod reservation;
 pub mod words;
 
 pub use parser::{Limits, Parsed, Parser, ProtocolError, Remainder, Span};
 pub use reply::{Mark, Protocol, Reply};
+pub use reservation::{Meter, Reservation, Urgency};

@@ -3,6 +3,10 @@
 use bytes::Bytes;
 
 use crate::number::DoubleText;
+use crate::reservation::{Reservation, Urgency};
+
+/// The least that a buffer grows to.
+const FIRST_CAPACITY: usize = 256;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
@@ -25,9 +29,13 @@ pub struct Reply {
     shared: Vec<(usize, Bytes)>,
     shared_len: usize,
     pub protocol: Protocol,
-    /// A string that would take [`Self::own_len`] past this is left out, and the reply [is cut](Self::is_cut).
-    pub ceiling: usize,
-    is_cut: bool,
+    pub urgency: Urgency,
+    /// Whether what there is no memory for may be left out. The reply [is then cut](Self::is_cut).
+    pub may_cut: bool,
+    /// The bytes that have been left out.
+    missing: usize,
+    /// It covers the capacity of both vectors.
+    reservation: Reservation,
 }
 
 impl Default for Reply {
@@ -38,7 +46,34 @@ impl Default for Reply {
 
 impl Reply {
     pub fn new(protocol: Protocol) -> Self {
-        Self { bytes: Vec::new(), shared: Vec::new(), shared_len: 0, protocol, ceiling: usize::MAX, is_cut: false }
+        Self::metered(protocol, Reservation::default())
+    }
+
+    /// One that reserves its memory before it grows.
+    pub fn metered(protocol: Protocol, reservation: Reservation) -> Self {
+        let (bytes, shared, urgency) = Default::default();
+        Self { bytes, shared, shared_len: 0, protocol, urgency, may_cut: false, missing: 0, reservation }
+    }
+
+    /// One that only counts what is written to it.
+    pub fn counting(protocol: Protocol) -> Self {
+        Self { may_cut: true, missing: 1, ..Self::new(protocol) }
+    }
+
+    /// An empty one with the same protocol and meter.
+    pub fn another(&self) -> Self {
+        Self::metered(self.protocol, self.reservation.another())
+    }
+
+    /// Exchanges its meter, and what it has reserved, for another.
+    #[inline]
+    pub fn swap_reservation(&mut self, other: &mut Reservation) {
+        std::mem::swap(&mut self.reservation, other);
+    }
+
+    #[inline]
+    pub fn is_metered(&self) -> bool {
+        self.reservation.is_metered()
     }
 
     #[inline]
@@ -83,10 +118,6 @@ impl Reply {
     #[inline]
     pub fn bulk(&mut self, value: impl AsRef<[u8]>) {
         let value = value.as_ref();
-        if self.own_len() + value.len() > self.ceiling {
-            self.is_cut = true;
-            return;
-        }
         self.header(b'$', value.len() as i64);
         self.raw(value);
         self.raw(b"\r\n");
@@ -176,6 +207,9 @@ impl Reply {
     pub fn insert_at(&mut self, mark: Mark, header: impl FnOnce(&mut Self)) {
         let end = self.bytes.len();
         header(self);
+        if self.is_cut() {
+            return;
+        }
         let width = self.bytes.len() - end;
         self.bytes[mark.bytes..].rotate_right(width);
         self.shared[mark.shared..].iter_mut().for_each(|(at, _)| *at += width);
@@ -184,10 +218,51 @@ impl Reply {
     /// Bytes that are already encoded.
     #[inline]
     pub fn raw(&mut self, encoded: &[u8]) {
-        self.bytes.extend_from_slice(encoded);
+        if encoded.len() <= self.bytes.capacity() - self.bytes.len() {
+            self.bytes.extend_from_slice(encoded);
+        } else {
+            self.grow_and_write(encoded);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn grow_and_write(&mut self, encoded: &[u8]) {
+        if !self.is_cut() && self.grow(encoded.len(), self.may_cut) {
+            self.bytes.extend_from_slice(encoded);
+        } else {
+            self.missing += encoded.len();
+        }
+    }
+
+    /// Makes room for `more` bytes if there is memory for them. If not, the reply is cut.
+    pub fn reserve(&mut self, more: usize) -> bool {
+        if more > self.bytes.capacity() - self.bytes.len() && (self.is_cut() || !self.grow(more, true)) {
+            self.missing += more;
+        }
+        !self.is_cut()
+    }
+
+    /// It doubles, or where memory is short grows by an eighth.
+    fn grow(&mut self, more: usize, may_fail: bool) -> bool {
+        let (needed, capacity) = (self.bytes.len() + more, self.bytes.capacity());
+        let [ample, scant] = [FIRST_CAPACITY.max(2 * capacity), capacity + capacity / 8].map(|it| it.max(needed));
+        let others = self.heap_bytes() - capacity;
+        let target = if self.reservation.try_cover(others + ample, Urgency::CanWait) { ample } else { scant };
+        if may_fail && !self.reservation.try_cover(others + target, self.urgency) {
+            return false;
+        }
+        self.reservation.set(others + target);
+        self.bytes.reserve_exact(target - self.bytes.len());
+        true
     }
 
     pub fn raw_shared(&mut self, encoded: Bytes) {
+        if self.shared.len() == self.shared.capacity() {
+            let more = self.shared.len().max(4);
+            self.reservation.set(self.heap_bytes() + more * size_of::<(usize, Bytes)>());
+            self.shared.reserve_exact(more);
+        }
         self.shared_len += encoded.len();
         self.shared.push((self.bytes.len(), encoded));
     }
@@ -199,7 +274,7 @@ impl Reply {
 
     /// Drops all that was written since `mark`.
     pub fn rewind(&mut self, mark: Mark) {
-        self.is_cut = false;
+        self.missing = 0;
         self.bytes.truncate(mark.bytes);
         self.shared_len -= self.shared.drain(mark.shared..).map(|(_, value)| value.len()).sum::<usize>();
     }
@@ -226,26 +301,55 @@ impl Reply {
         self.raw(&other.bytes[at..to.bytes]);
     }
 
-    pub fn append(&mut self, other: &Self) {
-        self.copy_from(other, Mark::default(), other.mark(), 0);
+    /// Takes over what `other` holds. Much of it is not copied.
+    pub fn append(&mut self, mut other: Self) {
+        other.share_if_large(Mark::default());
+        self.copy_from(&other, Mark::default(), other.mark(), 0);
+    }
+
+    /// If very much has been written since `mark`, makes it a shared value, so that passing it on does not copy it.
+    #[inline]
+    pub fn share_if_large(&mut self, mark: Mark) {
+        const LARGE: usize = 64 << 10;
+        if self.bytes.len() - mark.bytes > LARGE.max(mark.bytes) {
+            self.share_since(mark);
+        }
+    }
+
+    #[cold]
+    fn share_since(&mut self, mark: Mark) {
+        let later = self.shared.split_off(mark.shared);
+        self.shared_len -= later.iter().map(|(_, value)| value.len()).sum::<usize>();
+        let whole = self.freeze();
+        self.raw(&whole[..mark.bytes]);
+        interleave(&whole, mark.bytes, later, |piece| self.raw_shared(piece));
+    }
+
+    /// Takes the bytes out, with their reservation.
+    fn freeze(&mut self) -> Bytes {
+        let mut bytes = std::mem::take(&mut self.bytes);
+        bytes.shrink_to_fit();
+        let frozen = self.reservation.split_off().attach(bytes);
+        self.reservation.set(self.heap_bytes());
+        frozen
     }
 
     /// The length on the wire.
     #[inline]
     pub fn len(&self) -> usize {
-        self.bytes.len() + self.shared_len
+        self.own_len() + self.shared_len
     }
 
-    /// The length without shared values.
+    /// The length without shared values, and with what has been left out.
     #[inline]
     pub fn own_len(&self) -> usize {
-        self.bytes.len()
+        self.bytes.len() + self.missing
     }
 
-    /// Whether a string has been left out since the last rewind. If so, the reply must be rewound, not sent.
+    /// Whether anything has been left out since the last rewind. If so, the reply must be rewound, not sent.
     #[inline]
     pub fn is_cut(&self) -> bool {
-        self.is_cut
+        self.missing > 0
     }
 
     #[inline]
@@ -267,25 +371,19 @@ impl Reply {
     /// All the replies as one slice, copying shared values in.
     pub fn make_contiguous(&mut self) -> &[u8] {
         if !self.shared.is_empty() {
-            let mut whole = Vec::with_capacity(self.len());
-            self.take_pieces(|piece| whole.extend_from_slice(&piece));
-            self.bytes = whole;
+            let mut whole = self.another();
+            whole.grow(self.len(), false);
+            self.take_pieces(|piece| whole.raw(&piece));
+            (self.bytes, self.reservation) = (whole.bytes, whole.reservation);
         }
         &self.bytes
     }
 
     /// Empties the buffer into pieces, in wire order.
-    pub fn take_pieces(&mut self, mut take: impl FnMut(Bytes)) {
-        self.bytes.shrink_to_fit();
-        let bytes = Bytes::from(std::mem::take(&mut self.bytes));
-        let mut at = 0;
-        for (offset, value) in self.shared.drain(..) {
-            take(bytes.slice(at..offset));
-            take(value);
-            at = offset;
-        }
-        take(bytes.slice(at..));
+    pub fn take_pieces(&mut self, take: impl FnMut(Bytes)) {
+        let shared = std::mem::take(&mut self.shared);
         self.shared_len = 0;
+        interleave(&self.freeze(), 0, shared, take);
     }
 
     #[inline(always)]
@@ -298,17 +396,29 @@ impl Reply {
     }
 
     fn long_header(&mut self, marker: u8, value: i64) {
-        self.bytes.push(marker);
+        self.raw(&[marker]);
         self.raw(itoa::Buffer::new().format(value).as_bytes());
         self.raw(b"\r\n");
     }
 
     /// Line breaks become spaces, so that text from a client can never end the reply early.
     fn line(&mut self, marker: u8, text: &[u8]) {
-        self.bytes.push(marker);
-        self.bytes.extend(text.iter().map(|&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }));
+        self.raw(&[marker]);
+        let start = self.bytes.len();
+        self.raw(text);
+        self.bytes[start..].iter_mut().filter(|byte| matches!(byte, b'\r' | b'\n')).for_each(|byte| *byte = b' ');
         self.raw(b"\r\n");
     }
+}
+
+/// Passes on `bytes` from `at` on and the values that belong between them, by turns.
+fn interleave(bytes: &Bytes, mut at: usize, values: Vec<(usize, Bytes)>, mut take: impl FnMut(Bytes)) {
+    for (offset, value) in values {
+        take(bytes.slice(at..offset));
+        take(value);
+        at = offset;
+    }
+    take(bytes.slice(at..));
 }
 
 #[cfg(test)]

@@ -4,6 +4,25 @@ use crate::spec::Spec;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// Why a command has to wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// CLIENT PAUSE holds it.
+    Paused,
+    /// It waits in the queue for memory.
+    Memory,
+    /// Subscribers have to catch up first.
+    Subscribers,
+    /// Messages that belong before its reply are still on their way.
+    Journal,
+    /// Another loop holds a shard that it needs.
+    Shards,
+    /// The shards that could make room for it are busy.
+    Eviction,
+    /// A snapshot's file has to catch up first.
+    Snapshot,
+}
+
 /// Why a command failed. A text that several commands share is a variant; one of a kind is a [`Self::Message`].
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -27,7 +46,7 @@ pub enum Error {
     SameObject,
     #[error("ERR string exceeds maximum allowed size (proto-max-bulk-len)")]
     StringTooLong,
-    #[error("ERR the reply would be larger than 'maxmemory-clients' or 2 GiB")]
+    #[error("ERR the reply would be larger than 2 GiB")]
     ReplyTooLarge,
     #[error("ERR timeout is negative")]
     NegativeTimeout,
@@ -43,12 +62,14 @@ pub enum Error {
     BusyWithFunction,
     #[error("LOADING Redis is loading the dataset in memory")]
     Loading,
-    /// The session is suspended, and must try the command again when it resumes.
-    #[error("ERR the server is paused")]
-    Paused,
-    /// The command changed nothing, and could succeed with `wanted` more bytes of room.
+    /// The command has changed nothing, and can run once its client has waited.
+    #[error("ERR the command cannot run yet")]
+    Deferred(Cause),
+    /// The command has changed nothing, and could succeed with this much transient memory.
     #[error("OOM command not allowed when used memory > 'maxmemory'.")]
-    OutOfMemory { wanted: usize },
+    NeedsMemory(usize),
+    #[error("OOM command not allowed when used memory > 'maxmemory'.")]
+    OutOfMemory,
     #[error("ERR wrong number of arguments for")]
     WrongArity,
     #[error("ERR invalid expire time in")]
@@ -61,8 +82,6 @@ pub enum Error {
 }
 
 impl Error {
-    pub const OUT_OF_MEMORY: Self = Self::OutOfMemory { wanted: 0 };
-
     /// `text` begins with the error's code, such as `ERR`.
     pub fn text(text: impl Into<Box<str>>) -> Self {
         Self::Text(text.into())

@@ -9,7 +9,7 @@ use settings::Settings;
 use crate::Moment;
 
 /// Names a shard, and the loop that looks after it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ShardId(pub u16);
 
 impl ShardId {

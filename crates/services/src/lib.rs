@@ -5,11 +5,13 @@
 pub mod budget;
 pub mod clients;
 pub mod diagnostics;
+mod env;
 pub mod error;
 pub mod glob;
 mod host;
 pub mod loops;
 mod moment;
+pub mod outbox;
 pub mod pubsub;
 mod services;
 pub mod spec;
@@ -19,9 +21,10 @@ pub mod tracking;
 pub mod users;
 pub mod words;
 
+pub use env::{Env, Local};
 pub use host::{Collation, Flow, Host, Peer, Poller, ProcessMemory, ProcessUsage, Readiness, ShardId, Stream, Token};
 pub use moment::{Moment, Position};
-pub use services::{Conditions, Env, REDIS_VERSION, Services, VERSION};
+pub use services::{Conditions, REDIS_VERSION, Services, VERSION};
 
 /// A map that clients choose the keys of. Its order does not depend on its random seed, so runs can be replayed.
 pub type Map<K, V> = indexmap::IndexMap<K, V, ahash::RandomState>;

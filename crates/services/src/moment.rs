@@ -7,29 +7,22 @@ use store::{Db, UnixMillis};
 pub struct Position {
     /// The last batch that was published before it, or the one that it is part of.
     pub ticket: u64,
-    pub is_joint: bool,
+    /// Its place within that batch, or [`Self::AFTER`].
+    pub rank: u32,
     pub now: UnixMillis,
 }
 
 impl Position {
-    pub fn within(ticket: u64, now: UnixMillis) -> Self {
-        Self { ticket, is_joint: false, now }
-    }
-
-    pub fn after(ticket: u64, now: UnixMillis) -> Self {
-        Self { ticket, is_joint: true, now }
-    }
+    pub const AFTER: u32 = u32::MAX;
 }
 
 pub enum Moment<'a> {
     /// This loop holds no lock but its leases, so another may run.
     Pause,
-    /// The same, and this loop is about to wait for a shard.
-    Wait { is_taken: &'a dyn Fn() -> bool },
-    /// A client's next request is taken up. One that CLIENT PAUSE puts off is taken up again.
-    Request { client: u64 },
-    /// That request runs. One that has blocked runs again when it is served.
-    Run { client: u64, at: Position },
+    /// A client's request runs, counting from 0. One that has blocked or lacked memory runs again.
+    Run { client: u64, request: u64, at: Position },
+    /// That request and the client's later ones have had no effect so far, and will run again.
+    Undo { client: u64, request: u64 },
     /// A key is removed that no command has come upon.
     Lapse { db: Db, key: &'a [u8], is_evicted: bool, at: Position },
 }

@@ -1,4 +1,4 @@
-//! All services together, and one loop's view of them.
+//! All services together.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -9,17 +9,15 @@ use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use resp::Reply;
 use settings::Settings;
 use store::{KeyHash, KeyHasher, UnixMillis};
 
 use crate::budget::Budget;
 use crate::clients::{Clients, Pause};
 use crate::diagnostics::{LatencyEvents, Monitors, SlowLog};
-use crate::error::{Error, Result};
 use crate::loops::LoopHandle;
 use crate::pubsub::PubSub;
-use crate::spec::{Spec, Specs};
+use crate::spec::Specs;
 use crate::stats::Counters;
 use crate::tracking::Tracking;
 use crate::users::Access;
@@ -193,57 +191,5 @@ impl Services {
         *current = Arc::new(settings);
         self.settings_version.fetch_add(1, Release);
         self.ring_all();
-    }
-}
-
-/// The server, as one loop sees it at one instant.
-#[derive(Clone, Copy)]
-pub struct Env<'a> {
-    pub services: &'a Services,
-    pub settings: &'a Settings,
-    /// The running thread's own.
-    pub counters: &'a Counters,
-    pub now: UnixMillis,
-}
-
-impl Env<'_> {
-    /// The longest reply that a client would be allowed to hold.
-    #[inline]
-    pub fn longest_reply(&self) -> usize {
-        self.services.budget.client_limit().clamp(128 << 10, 2 << 30)
-    }
-
-    /// Refuses a reply of about `bytes` before the work of making it, or before a write that it belongs to.
-    #[inline]
-    pub fn check_reply(&self, bytes: usize) -> Result<()> {
-        if bytes > self.longest_reply() { Err(Error::ReplyTooLarge) } else { Ok(()) }
-    }
-
-    /// Answers a command that does not run.
-    #[cold]
-    pub fn refuse(&self, reply: &mut Reply, command: Option<&Spec>, text: &str) {
-        if let Some(command) = command {
-            self.counters.commands[command.index].rejected.add(1);
-        }
-        self.counters.count_error(text);
-        reply.error(text);
-    }
-
-    /// Refuses to subscribe to, watch or wait for more names at once than a client would be allowed to hold.
-    pub fn check_names(&self, count: usize) -> Result<()> {
-        const PER_NAME: usize = 256;
-        if count * PER_NAME > self.services.budget.client_limit() {
-            return Err(Error::Message("so many keys or channels would take more than 'maxmemory-clients'"));
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub fn note_latency(&self, event: &'static str, took: Duration) {
-        let threshold = self.settings.latency_monitor_threshold;
-        if threshold > 0 && took.as_millis() >= threshold.into() {
-            let (second, millis) = (self.services.host.wall_time().as_secs() as i64, took.as_millis() as i64);
-            self.services.latency.lock().entry(event).or_default().add(second, millis);
-        }
     }
 }

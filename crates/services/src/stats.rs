@@ -61,13 +61,14 @@ pub enum Stat {
     QueryLimitDisconnections,
     OutputLimitDisconnections,
     SplitParts,
-    OrderNanos,
     Leases,
+    Barriers,
+    MemoryWaits,
 }
 
 impl Stat {
     /// The fields of INFO.
-    pub const ALL: [(Self, &str); 13] = [
+    pub const ALL: [(Self, &str); 14] = [
         (Self::ConnectionsReceived, "total_connections_received"),
         (Self::ConnectionsRejected, "rejected_connections"),
         (Self::NetInputBytes, "total_net_input_bytes"),
@@ -79,8 +80,9 @@ impl Stat {
         (Self::QueryLimitDisconnections, "client_query_buffer_limit_disconnections"),
         (Self::OutputLimitDisconnections, "client_output_buffer_limit_disconnections"),
         (Self::SplitParts, "split_parts"),
-        (Self::OrderNanos, "order_held_nanoseconds"),
         (Self::Leases, "shard_leases"),
+        (Self::Barriers, "shard_barriers"),
+        (Self::MemoryWaits, "memory_waits"),
     ];
 }
 

@@ -56,8 +56,8 @@ settings! {
         client_query_buffer_limit: usize = "1gb", Size(MB, 3 * GB);
         /// Limits on a client's unsent replies, for the classes `normal`, `replica` and `pubsub`. 0 turns one off.
         client_output_buffer_limit: OutputLimits = "normal 0 0 0 replica 256mb 64mb 60 pubsub 32mb 8mb 60", BufferLimits;
-        /// The limit on all clients' buffers together, in bytes or as a share of `maxmemory`. 0 turns it off.
-        maxmemory_clients: MaxmemoryClients = "10%", SizeOrPercent;
+        /// The largest clients are closed when all together hold more than this size or share of `maxmemory`. 0 means never.
+        maxmemory_clients: MaxmemoryClients = "0", SizeOrPercent;
         /// The most keys remembered for client-side caching. 0 means no limit.
         tracking_table_max_keys: usize = "1000000", Integer(0, UNBOUNDED);
         /// Milliseconds that a script may run before other clients get BUSY. 0 means never.

@@ -105,6 +105,15 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// The bytes that it takes.
+    #[inline(always)]
+    pub fn memory(self) -> usize {
+        match self {
+            Self::Packed(bytes) => bytes.len(),
+            Self::Object(object) => object.heap_bytes(),
+        }
+    }
+
     pub fn duplicate(self) -> Payload<'static> {
         match self {
             Self::Packed(bytes) => Payload::Packed(bytes.to_vec().into()),

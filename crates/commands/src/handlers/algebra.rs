@@ -9,19 +9,34 @@ use store::{Entry, Kind};
 use super::prelude::*;
 use services::Env;
 
-/// Where the memory for a result comes from.
+/// The working memory for a result.
 #[derive(Clone, Copy)]
-pub enum Room<'a> {
-    Reply(Env<'a>),
-    Store(Env<'a>),
+pub struct Room<'a> {
+    env: Env<'a>,
+    /// What the result is stored as, if it is.
+    draft: Option<Kind>,
+    /// What to wait for if a step finds no memory. Waiting only for that step could evict keys in vain.
+    most: usize,
 }
 
-impl Room<'_> {
+/// An entry of [`Totals`], its hash, its place in the index, and the item that it becomes.
+const ENTRY_SIZE: usize = 2 * size_of::<Item>() + 24;
+
+impl<'a> Room<'a> {
+    pub fn reply(env: Env<'a>) -> Self {
+        Self { env, draft: None, most: 0 }
+    }
+
+    pub fn store(env: Env<'a>, kind: Kind) -> Self {
+        Self { draft: Some(kind), ..Self::reply(env) }
+    }
+
+    pub fn is_for_reply(self) -> bool {
+        self.draft.is_none()
+    }
+
     fn check(self, bytes: usize) -> Result<()> {
-        match self {
-            Self::Reply(env) => env.check_reply(bytes),
-            Self::Store(env) => env.services.budget.reserve(bytes),
-        }
+        self.env.reserve_step(bytes, self.most)
     }
 
     /// Call this before each item is added to a list of `len`. It asks for room whenever the list is about to double.
@@ -30,10 +45,21 @@ impl Room<'_> {
         if len >= 1024 && len.is_power_of_two() { self.check(2 * len * item_size) } else { Ok(()) }
     }
 
+    /// What a member takes as an item and in the result, besides its text.
+    fn per_member(self) -> usize {
+        size_of::<Item>() + if self.draft == Some(Kind::SortedSet) { 56 } else { 16 }
+    }
+
     /// Asks for room for a collection whose members have these lengths, and for the items that it is made from.
-    pub fn check_for_draft(self, kind: Kind, lengths: impl Iterator<Item = usize>) -> Result<()> {
-        let overhead = if kind == Kind::Set { 12 } else { 56 } + size_of::<Item>();
-        self.check(lengths.map(|len| len + len / 8 + overhead).sum())
+    pub fn check_for_draft(self, lengths: impl Iterator<Item = usize>) -> Result<()> {
+        self.check(lengths.map(|len| len + len / 8 + self.per_member()).sum())
+    }
+
+    /// For a result that has at most the members of these.
+    fn bounded_by(self, sources: &[Source], is_union: bool) -> Self {
+        let (members, bytes) = sources.iter().fold((0, 0), |sum, it| (sum.0 + it.len(), sum.1 + it.bytes));
+        let scratch = members * if is_union { ENTRY_SIZE } else { 2 * size_of::<Item>() };
+        Self { most: scratch.max(members * self.per_member() + bytes), ..self }
     }
 }
 
@@ -53,20 +79,19 @@ enum Members<'a> {
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
     members: Members<'a>,
+    bytes: usize,
     pub weight: f64,
 }
 
 impl<'a> Source<'a> {
-    pub fn set(set: SetRef<'a>) -> Self {
-        Self { members: Members::Plain(set), weight: 1.0 }
-    }
-
-    pub fn either(entry: Option<Entry<'a>>) -> Self {
-        match entry {
-            None => Self::set(SetRef::default()),
-            Some(Entry { kind: Kind::Set, value, .. }) => Self::set(Set::view(value)),
-            Some(Entry { value, .. }) => Self { members: Members::Scored(SortedSet::view(value)), weight: 1.0 },
-        }
+    /// A set or a sorted set.
+    pub fn new(entry: Option<Entry<'a>>) -> Self {
+        let members = match entry {
+            None => Members::Plain(SetRef::default()),
+            Some(Entry { kind: Kind::Set, value, .. }) => Members::Plain(Set::view(value)),
+            Some(Entry { value, .. }) => Members::Scored(SortedSet::view(value)),
+        };
+        Self { members, bytes: entry.map_or(0, |entry| entry.value.memory()), weight: 1.0 }
     }
 
     fn len(&self) -> usize {
@@ -138,6 +163,12 @@ type Totals<'a> = services::Map<Member<'a>, Score>;
 impl Operation {
     /// There must be at least one source.
     pub fn apply<'a>(self, mut sources: Vec<Source<'a>>, aggregate: Aggregate, room: Room) -> Result<Vec<Item<'a>>> {
+        let smallest = sources.iter().min_by_key(|source| source.len()).map_or(&[][..], std::slice::from_ref);
+        let room = match self {
+            Self::Union => room.bounded_by(&sources, true),
+            Self::Intersection => room.bounded_by(smallest, false),
+            Self::Difference => room.bounded_by(&sources[..1], false),
+        };
         let mut items = Vec::new();
         let keep = |item| room.check_growth(items.len(), size_of::<Item>()).map(|()| items.push(item));
         match self {
@@ -155,8 +186,6 @@ impl Operation {
 }
 
 fn unite<'a>(sources: &[Source<'a>], aggregate: Aggregate, room: Room) -> Result<Totals<'a>> {
-    // An entry, its hash, its place in the index, and the item that it becomes.
-    const ENTRY_SIZE: usize = 2 * size_of::<Item>() + 24;
     let largest = sources.iter().map(Source::len).max().unwrap_or(0);
     room.check(largest * ENTRY_SIZE)?;
     let mut totals = Totals::with_capacity_and_hasher(largest, Default::default());

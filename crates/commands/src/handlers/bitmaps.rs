@@ -168,7 +168,7 @@ fn bitop(cx: &mut Context, mut args: Args) -> Result<()> {
     for &key in &keys {
         len = len.max(cx.keys.peek::<Str>(key).unwrap_or(None).map_or(0, |string| string.bytes().len()));
     }
-    cx.keys.reserve(len)?;
+    cx.keys.env.reserve(len)?;
     let sources = cx.keys.read_all::<Str>(&keys)?.into_iter().map(|string| string.map_or(&[][..], StrRef::bytes));
     let sources: Vec<_> = sources.collect();
     let result = bitmap::combine(operator, sources[0], &sources[1..]);

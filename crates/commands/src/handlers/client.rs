@@ -10,7 +10,7 @@ use super::connection::parse_label;
 use super::prelude::*;
 use crate::client_info::describe;
 use crate::session::Replies;
-use keyspace::Timeout;
+use keyspace::{Blocked, Claim, Timeout};
 use services::clients::{Client, ClientId, Held, Signal};
 use services::error::quoted;
 
@@ -33,7 +33,7 @@ declare! { Connection:
     "client|kill" -3 [ADMIN NOSCRIPT LOADING] [] => Session(kill);
     /// Ends another connection's wait for a key.
     "client|unblock" -3 [ADMIN NOSCRIPT LOADING ALL_SHARDS] [] => Data(unblock);
-    /// Exempts the connection from `maxmemory-clients`.
+    /// Keeps the connection from being closed for the memory that it holds.
     "client|no-evict" 3 [ADMIN NOSCRIPT LOADING] [] => Session(no_evict);
     /// Keeps the connection's reads from counting as uses of their keys.
     "client|no-touch" 3 [NOSCRIPT LOADING] [] => Session(no_touch);
@@ -227,8 +227,11 @@ fn unblock(cx: &mut Context, mut args: Args) -> Result<()> {
         Some(_) => return Err(Error::Message("CLIENT UNBLOCK reason should be TIMEOUT or ERROR")),
     };
     let waiter = cx.server.blocked.waiter_of(ClientId(id.integer()? as u64));
-    let blocked = waiter.filter(|waiter| cx.server.blocked.withdraw(&mut cx.keys, waiter));
+    // With every shard leased, only its own loop can have claimed it, to end the wait.
+    let blocked = waiter.filter(|waiter| waiter.state.claim() == Claim::Won);
     if let Some(waiter) = &blocked {
+        Blocked::dequeue(&mut cx.keys, waiter);
+        cx.server.blocked.end(waiter);
         waiter.resume(|reply| {
             if is_error {
                 let mut cx = Context::new(cx.server, cx.keys.in_db(waiter.caller.db), reply, cx.command);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rand::rngs::SmallRng;
 use rand::seq::index;
 use rand::{RngExt, SeedableRng};
-use resp::Reply;
+use resp::{Reply, Urgency};
 use settings::Settings;
 use store::types::Type;
 use store::{Entry, Kind};
@@ -44,7 +44,28 @@ pub fn read_multiple_pop<T>(mut args: Args<'_>, read_side: fn(&mut Args) -> Resu
     Ok((keys, side, count))
 }
 
-/// Writes each item, and gives up as soon as the reply is too large.
+/// Writes a reply that may be long. If there is no memory for it this fails, so a write calls it before any change.
+#[inline]
+pub fn write_refusably<T>(reply: &mut Reply, write: impl FnOnce(&mut Reply) -> Result<T>) -> Result<T> {
+    let (is_read, urgency) = (std::mem::replace(&mut reply.may_cut, true), reply.urgency);
+    if !is_read && urgency == Urgency::Committed {
+        reply.urgency = Urgency::Vital;
+    }
+    let outcome = write(reply);
+    (reply.may_cut, reply.urgency) = (is_read, urgency);
+    if outcome.is_ok() && reply.is_cut() { Err(Error::NeedsMemory(0)) } else { outcome }
+}
+
+/// For a write whose reply of about `bytes` is made as it goes.
+#[inline]
+pub fn reserve_reply(reply: &mut Reply, bytes: usize) -> Result<()> {
+    write_refusably(reply, |reply| {
+        reply.reserve(bytes);
+        Ok(())
+    })
+}
+
+/// Writes each item [refusably](write_refusably), and gives up as soon as there could never be memory for the reply.
 #[inline]
 pub fn write_each<T>(
     reply: &mut Reply,
@@ -52,10 +73,12 @@ pub fn write_each<T>(
     mut items: impl Iterator<Item = T>,
     mut write: impl FnMut(&mut Reply, T),
 ) -> Result<()> {
-    let start = reply.len();
-    items.try_for_each(|item| {
-        write(reply, item);
-        if reply.is_cut() { Err(Error::ReplyTooLarge) } else { env.check_reply(reply.len() - start) }
+    let (start, longest) = (reply.len(), env.longest_reply());
+    write_refusably(reply, |reply| {
+        items.try_for_each(|item| {
+            write(reply, item);
+            if reply.len() - start > longest { env.check_reply(reply.len() - start) } else { Ok(()) }
+        })
     })
 }
 
@@ -117,7 +140,7 @@ impl<'a> Sample<'a> {
             }
             Some(count) if count as usize >= len => write_pairs(reply, self.env, 0..len, self.with_values, write)?,
             Some(count) => {
-                self.env.check_reply(count as usize * SHORTEST_ELEMENT)?;
+                self.env.reserve(count as usize * 4 * size_of::<usize>())?;
                 let indexes = index::sample(&mut self.rng, len, count as usize).into_iter();
                 write_pairs(reply, self.env, indexes, self.with_values, write)?;
             }
@@ -164,9 +187,6 @@ impl<'a> Scan<'a> {
             for element in elements.inspect(|_| visited += 1).filter(|element| self.options.matches(name(element))) {
                 write(reply, element);
                 written += width;
-            }
-            if reply.is_cut() {
-                return Err(Error::ReplyTooLarge);
             }
             work += visited.max(1);
         }

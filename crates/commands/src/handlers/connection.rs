@@ -1,8 +1,9 @@
 //! Commands about the connection itself.
 
-use resp::Protocol;
+use resp::{Protocol, Reply};
 use store::Db;
 
+use super::collection::write_each;
 use super::databases::parse_db;
 use super::prelude::*;
 use crate::session::Replies;
@@ -33,15 +34,14 @@ fn ping(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<()> {
     match (args.next(), args.is_empty()) {
         (_, false) => return Err(Error::WrongArity),
         (message, _) if session.is_resp2_subscriber() => cx.reply.bulks([b"pong", message.unwrap_or_default()]),
-        (Some(message), _) => cx.reply.bulk(message),
+        (Some(message), _) => write_each(cx.reply, cx.keys.env, [message].into_iter(), Reply::bulk)?,
         (None, _) => cx.reply.raw(b"+PONG\r\n"),
     }
     Ok(())
 }
 
-fn echo(cx: &mut Context, mut args: Args) -> Result<()> {
-    cx.reply.bulk(args.bytes()?);
-    Ok(())
+fn echo(cx: &mut Context, args: Args) -> Result<()> {
+    write_each(cx.reply, cx.keys.env, args, Reply::bulk)
 }
 
 fn select(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<()> {

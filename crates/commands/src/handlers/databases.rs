@@ -4,16 +4,19 @@ use store::{Db, Entry};
 
 use super::prelude::*;
 use super::scan::{ScanOptions, finish_scan, parse_cursor};
+use crate::call::Call;
+use crate::reach::Reach;
+use keyspace::Keyspace;
 use services::glob;
 use services::spec::Needs;
 
 declare! { Generic:
     /// Returns the number of keys.
-    "dbsize" 1 [READONLY FAST ALL_SHARDS] [] => Data(dbsize);
+    "dbsize" 1 [READONLY FAST ALL_SHARDS] [] => Data(dbsize), merge: Some(Merge::Sum);
     /// Returns all keys that match a pattern.
     "keys" 2 [READONLY DANGEROUS ALL_SHARDS] [] => Data(keys);
     /// Returns some keys and a cursor for the next.
-    "scan" -2 [READONLY ALL_SHARDS] [] => Data(scan);
+    "scan" -2 [READONLY] [] => Data(scan), reach: Some(reach_of_scan);
     /// Returns a random key.
     "randomkey" 1 [READONLY ALL_SHARDS] [] => Data(randomkey);
     /// Deletes all keys of the database.
@@ -50,6 +53,25 @@ fn keys(cx: &mut Context, mut args: Args) -> Result<()> {
     }
     cx.reply.insert_at(start, |reply| reply.array(found));
     Ok(())
+}
+
+/// The cursor's shard, and in a small database as many more as COUNT is likely to cover.
+fn reach_of_scan(reach: &mut Reach, session: &Session, call: Call) {
+    let (server, mut args) = (reach.server, call.args(&reach.server.services.hasher));
+    let Ok((cursor, options)) =
+        parse_cursor(&mut args).and_then(|cursor| Ok((cursor, ScanOptions::parse(args, None)?)))
+    else {
+        return;
+    };
+    let mut keys = 0;
+    for id in server.services.shard_ids().skip(Keyspace::shard_of_cursor(cursor)) {
+        reach.shards.insert(id);
+        let report = server.shards.cell(id).report.lock();
+        keys += report.databases.iter().find(|(db, _)| *db == session.db).map_or(0, |(_, stats)| stats.keys);
+        if keys > options.count.saturating_mul(2) {
+            break;
+        }
+    }
 }
 
 fn scan(cx: &mut Context, mut args: Args) -> Result<()> {

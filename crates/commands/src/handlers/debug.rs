@@ -132,7 +132,7 @@ fn populate(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<(
     if size > cx.settings().proto_max_bulk_len {
         return Err(Error::StringTooLong);
     }
-    cx.keys.reserve(count.saturating_mul(prefix.len() + size + PER_KEY).min(isize::MAX as usize / 2))?;
+    cx.keys.env.reserve(count.saturating_mul(prefix.len() + size + PER_KEY).min(isize::MAX as usize / 2))?;
     for index in 0..count {
         let (name, mut value) =
             ([prefix, format!(":{index}").as_bytes()].concat(), Vec::from(format!("value:{index}")));
@@ -152,9 +152,9 @@ fn populate(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<(
 fn object(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<()> {
     permit(cx, session)?;
     let (key, now, settings) = (args.key()?, cx.now(), cx.settings());
-    let shard = cx.keys.shard(key.hash);
-    let (id, store) = (shard.id.0, &shard.store);
-    let at = store.find(session.db, key.hash, key.name).ok_or(Error::NoSuchKey)?;
+    let id = cx.services().shard_of(key.hash).0;
+    cx.keys.due = keyspace::Due::Ignore;
+    let (store, at) = cx.keys.locate(key).ok_or(Error::NoSuchKey)?;
     let (encoding, bytes) = (encoding(&store.entry(at), settings), store.footprint(at));
     // A payload has a type, a version and a checksum besides.
     let (serialized, idle) = (rdb::dump_len(&store.entry(at)) - 11, store.idle_seconds(at));

@@ -31,14 +31,16 @@ pub fn decoder(settings: &Settings, seed: u64) -> Decoder {
 }
 
 fn dump(cx: &mut Context, mut args: Args) -> Result<()> {
-    let key = args.key()?;
-    // A value takes less room in a payload than in memory.
-    let size = cx.keys.inspect(key).map(|(store, at)| store.footprint(at) / 2);
-    cx.keys.env.check_reply(size.unwrap_or(0))?;
-    match size.and_then(|_| cx.keys.peek_any(key)) {
-        Some(entry) => cx.reply.shared_bulk(rdb::dump(&entry).into()),
-        None => cx.reply.null(),
-    }
+    let (key, env) = (args.key()?, cx.keys.env);
+    let Some(entry) = cx.keys.peek_any(key) else {
+        cx.reply.null();
+        return Ok(());
+    };
+    let len = rdb::dump_len(&entry);
+    env.check_reply(len)?;
+    env.reserve(len)?;
+    let payload = rdb::dump(&entry);
+    cx.reply.shared_bulk(env.local.working.borrow_mut().split_off().attach(payload));
     Ok(())
 }
 
@@ -97,13 +99,20 @@ fn restore(cx: &mut Context, mut args: Args) -> Result<()> {
     Ok(())
 }
 
-/// A payload's size in memory shows only as it unfolds. One that outgrows the room there is asks for twice that.
+/// A payload's size in memory shows only as it unfolds. One that outgrows what is reserved starts again with twice that.
 fn unfold<'p>(cx: &mut Context, payload: &'p [u8]) -> Result<Record<'p>> {
     let largest = cx.settings().proto_max_bulk_len.max(MAX_UNFOLDING * payload.len());
-    let spare = cx.services().budget.spare();
-    match rdb::restore(payload, &decoder(cx.settings(), cx.keys.rng().random()), spare.min(largest)) {
+    let decoder = decoder(cx.settings(), cx.keys.rng().random());
+    let mut room = (payload.len() + payload.len() / 4).max(1 << 10);
+    let restored = loop {
+        cx.keys.env.reserve(room)?;
+        match rdb::restore(payload, &decoder, room) {
+            Err(Fault::TooLarge) if room < largest => room = largest.min(2 * room),
+            restored => break restored,
+        }
+    };
+    match restored {
         Ok(Some(record)) => Ok(record),
-        Err(Fault::TooLarge) if spare < largest => Err(Error::OutOfMemory { wanted: 2 * spare.max(payload.len()) }),
         Err(Fault::Checksum | Fault::Version(_)) => Err(Error::Message("DUMP payload version or checksum are wrong")),
         Err(fault @ (Fault::TooLarge | Fault::Unsupported(_) | Fault::Module(_))) => {
             Err(Error::text(format!("ERR {fault}")))

@@ -51,8 +51,8 @@ fn name_in<'a>(call: Call<'a>) -> &'a [u8] {
 fn reach_of_fcall(reach: &mut Reach, session: &Session, call: Call) {
     if !reach.server.scripts.function(name_in(call)).is_some_and(|function| function.is_confined) {
         reach.add_everything();
-    } else if reach.shards().next().is_none() {
-        reach.add_shard(session.client.home.id);
+    } else if reach.shards.is_empty() {
+        reach.shards.insert(session.client.home.id);
     }
 }
 
@@ -61,7 +61,7 @@ fn fcall(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<()> 
     let function = cx.server.scripts.function(args.bytes()?).ok_or(Error::Message("Function not found"))?;
     let announced = args.integer().map_err(|_| Error::Message("Bad number of keys provided"))?;
     let key_count = key_count(announced, &args)?;
-    scripts::admit_library(cx.server, cx.settings(), function.library())?;
+    scripts::admit_library(cx.server, function.library())?;
     let outcome = scripts::run(cx, session, Program::Function(&function, request), args, key_count);
     scripts::recount_libraries(cx.server);
     outcome
@@ -168,10 +168,11 @@ fn restore(cx: &mut Context, mut args: Args) -> Result<()> {
             return Err(Error::Message("Wrong restore policy given, value should be either FLUSH, APPEND or REPLACE."));
         }
     };
-    let room = payload.len().max(cx.services().budget.spare());
+    let budget = &cx.services().budget;
+    let room = payload.len().max(budget.free().max(0) as usize + budget.leeway());
     let sources = rdb::restore_libraries(payload, room).map_err(|fault| match fault {
         Fault::Checksum | Fault::Version(_) => Error::Message("DUMP payload version or checksum are wrong"),
-        Fault::TooLarge => Error::OUT_OF_MEMORY,
+        Fault::TooLarge => Error::OutOfMemory,
         _ => Error::Message("given type is not a function"),
     })?;
     // A payload is refused as a whole, and for its names only after all its code has run.

@@ -125,7 +125,7 @@ fn copy(cx: &mut Context, mut args: Args) -> Result<()> {
     }
     let size = cx.keys.inspect(from).map(|(store, at)| store.footprint(at));
     let size = size.filter(|_| replaces || cx.keys.in_db(db).peek_any(to).is_none());
-    cx.keys.reserve(size.unwrap_or(0))?;
+    cx.keys.env.reserve(size.unwrap_or(0))?;
     let record = size.and_then(|_| cx.keys.peek_any(from)).map(|entry| entry.duplicate());
     cx.reply.flag(record.is_some());
     if let Some(record) = record {

@@ -23,7 +23,7 @@ declare! { Scripting:
     /// Commands for the script cache.
     "script" -2 [] [] => Data(container);
     /// Compiles a script, keeps it and returns its SHA-1.
-    "script|load" 3 [NOSCRIPT] [] => Session(load);
+    "script|load" 3 [NOSCRIPT GROWS] [] => Session(load);
     /// Tells which scripts are cached.
     "script|exists" -3 [NOSCRIPT] [] => Data(exists);
     /// Empties the script cache.
@@ -104,6 +104,7 @@ fn flush(cx: &mut Context, session: &mut Session, args: Args) -> Result<()> {
         return Err(Error::Message("SCRIPT FLUSH only support SYNC|ASYNC option"));
     }
     cx.server.scripts.flush(session.client.home.id);
+    cx.server.scripts.recount(&cx.services().budget);
     cx.reply.ok();
     Ok(())
 }

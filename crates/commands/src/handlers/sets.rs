@@ -9,7 +9,7 @@ use store::types::Limits;
 use store::types::set::{Set, SetLimits, SetRef};
 
 use super::algebra::{self, Aggregate, Operation, Room, Source};
-use super::collection::{MUST_BE_POSITIVE, Sample, Scan, write_each};
+use super::collection::{MUST_BE_POSITIVE, Sample, Scan, reserve_reply, write_each};
 use super::prelude::*;
 use keyspace::{Keyspace, Writer};
 
@@ -152,6 +152,7 @@ fn pop_one(reply: &mut Reply, set: &mut Writer<Set>) {
 }
 
 fn spop(cx: &mut Context, mut args: Args) -> Result<()> {
+    const FRAMING: usize = 16;
     let (key, env) = (args.key()?, cx.keys.env);
     let count = match args.len() {
         0 => None,
@@ -168,6 +169,8 @@ fn spop(cx: &mut Context, mut args: Args) -> Result<()> {
             set.delete();
         }
         (Some(mut set), count) => {
+            let average = set.value().memory() / set.view().len();
+            reserve_reply(cx.reply, count.unwrap_or(1) * (average + FRAMING))?;
             count.into_iter().for_each(|count| cx.reply.set(count));
             (0..count.unwrap_or(1)).for_each(|_| pop_one(cx.reply, &mut set));
             set.changed(SPOP);
@@ -182,21 +185,21 @@ fn sscan(cx: &mut Context, args: Args) -> Result<()> {
 }
 
 fn sources<'k>(keyspace: &'k mut Keyspace, keys: &[Key]) -> Result<Vec<Source<'k>>> {
-    Ok(keyspace.read_all::<Set>(keys)?.into_iter().map(|set| Source::set(set.unwrap_or_default())).collect())
+    Ok(keyspace.read_all_of(keys, &[Kind::Set])?.into_iter().map(Source::new).collect())
 }
 
 fn combine(cx: &mut Context, args: Args, operation: Operation) -> Result<()> {
     let env = cx.keys.env;
-    let items = operation.apply(sources(&mut cx.keys, &args.keys())?, Aggregate::Sum, Room::Reply(env))?;
+    let items = operation.apply(sources(&mut cx.keys, &args.keys())?, Aggregate::Sum, Room::reply(env))?;
     cx.reply.set(items.len());
     write_each(cx.reply, env, items.iter(), |reply, item| reply.bulk(item.member))
 }
 
 fn combine_and_store(cx: &mut Context, mut args: Args, operation: Operation) -> Result<()> {
-    let (target, limits, room) = (args.key()?, limits(cx.settings()), Room::Store(cx.keys.env));
+    let (target, limits, room) = (args.key()?, limits(cx.settings()), Room::store(cx.keys.env, Kind::Set));
     let mut draft = algebra::draft(cx, Kind::Set);
     let items = operation.apply(sources(&mut cx.keys, &args.keys())?, Aggregate::Sum, room)?;
-    room.check_for_draft(Kind::Set, items.iter().map(|item| item.member.len()))?;
+    room.check_for_draft(items.iter().map(|item| item.member.len()))?;
     items.iter().for_each(|item| _ = Set::insert(&mut draft, &item.member, limits));
     let len = items.len();
     algebra::store(cx, target, draft, event(cx.command.name));

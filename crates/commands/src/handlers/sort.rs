@@ -223,7 +223,7 @@ impl<'a> Query<'a> {
         let Some(collation) = keys.env.services.host.collation().filter(|_| self.store.is_none()) else {
             return Ok(self.rank(texts().zip(0..).collect(), |a, b| a.0.cmp(&b.0)));
         };
-        keys.reserve(texts().map(|text| PER_KEY + KEY_BYTES_PER_BYTE * text.map_or(0, <[u8]>::len)).sum())?;
+        keys.env.reserve(texts().map(|text| PER_KEY + KEY_BYTES_PER_BYTE * text.map_or(0, <[u8]>::len)).sum())?;
         let sort_keys = texts().map(|text| text.map(|text| collation.sort_key(text)));
         Ok(self.rank(sort_keys.zip(0..).collect(), |a, b| a.0.cmp(&b.0)))
     }
@@ -290,7 +290,7 @@ fn sort(cx: &mut Context, mut args: Args, may_store: bool) -> Result<()> {
         (query.keeps_order, query.is_alpha, query.by) = (false, true, None);
     }
     if !query.keeps_order || query.count.is_none() {
-        cx.keys.reserve(scratch)?;
+        cx.keys.env.reserve(scratch)?;
     }
     let texts = cx.keys.read_any(key).map(|source| query.gather(source)).transpose()?.unwrap_or_default();
     let order = query.arrange(&mut cx.keys, &texts)?;
@@ -303,7 +303,7 @@ fn sort(cx: &mut Context, mut args: Args, may_store: bool) -> Result<()> {
         for column in &query.columns {
             // GET can multiply the size of the result without bound.
             if stored.is_some() {
-                cx.keys.reserve(size)?
+                cx.keys.env.reserve(scratch + size)?
             } else {
                 cx.keys.env.check_reply(size)?
             }

@@ -109,7 +109,7 @@ impl<'a> Options<'a> {
 fn tracking(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<()> {
     let (tracking, switch) = (&cx.services().tracking, args.option().ok_or(Error::Syntax)?);
     let (options, current) = (Options::parse(cx, args)?, tracking.tracker(session.client.id));
-    tracking.broadcast.flush(cx.settings());
+    cx.keys.env.announce_changed_keys();
     match &*switch {
         b"ON" => {
             let mode = options.mode(current.as_ref().map(|current| current.mode))?;
@@ -117,7 +117,7 @@ fn tracking(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<(
             let Options { redirect, no_loop, .. } = options;
             let tracker = Tracker { client: session.client.clone(), mode, no_loop, redirect, prefixes };
             (session.tracking, session.prefix_bytes) = (tracker.flags(), tracker.heap_bytes());
-            tracking.start(tracker);
+            tracking.set(session.client.id, Some(tracker));
         }
         b"OFF" => session.stop_tracking(cx.services()),
         _ => return Err(Error::Syntax),

@@ -24,16 +24,17 @@ pub struct MemoryReport {
 
 impl Report<'_> {
     pub fn memory(&self) -> MemoryReport {
-        let (budget, clients) = (&self.server.services.budget, self.server.services.clients.memory());
+        let budget = &self.server.services.budget;
+        let clients = budget.connections() + budget.transient();
         let ((overhead, startup), process) = (budget.overhead(), self.server.services.host.memory());
-        let outside_shards = overhead + budget.lent() + clients;
+        let outside_shards = overhead + budget.lent() + clients + self.sum(|shard| shard.tracking_bytes);
         let used = outside_shards + self.sum(|shard| shard.usage.charged());
         let active = outside_shards + self.sum(|shard| shard.usage.resident());
         MemoryReport {
             used,
             peak: budget.peak(used),
             startup,
-            dataset: self.sum(|shard| shard.usage.pages - shard.usage.holes + shard.usage.heap),
+            dataset: self.sum(keyspace::ShardReport::dataset),
             tables: self.sum(|shard| shard.usage.tables),
             clients,
             allocated: active - self.sum(|shard| shard.usage.holes),

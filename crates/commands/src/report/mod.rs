@@ -3,6 +3,7 @@
 mod memory;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use keyspace::snapshots::Persistence;
@@ -39,7 +40,7 @@ pub struct CommandReport {
     pub latency: Distribution,
 }
 
-/// The shards as of one moment. The methods read the rest of the server as it is when they are called.
+/// The shards' figures. The methods read the rest of the server as it is when they are called.
 pub struct Report<'e> {
     server: &'e Server,
     pub now: UnixMillis,
@@ -47,27 +48,33 @@ pub struct Report<'e> {
 }
 
 impl<'e> Report<'e> {
-    /// Every shard must be leased.
-    pub fn exact(server: &'e Server, keys: &Keyspace) -> Self {
-        let shards = keys.shards.iter().map(|shard| ShardReport::new(shard, &keys.env)).collect();
-        Self { server, now: keys.env.now, shards }
-    }
-
-    /// Shows each shard as of its loop's last cycle, and so never waits for one.
+    /// It includes every command that has been answered, and never waits for a shard.
     pub fn new(server: &'e Server) -> Self {
         let now = server.services.wall_millis();
-        let shards = server.services.shard_ids().zip(server.shards.iter()).map(|(id, cell)| {
+        let shards = server.shards.iter().map(|cell| {
             let overdue = now.0.saturating_sub(cell.summary.due_at().0).max(0) as u64;
-            let last = cell.report.lock().1.clone();
-            ShardReport { id, expiry_lag: Duration::from_millis(if last.keys > 0 { overdue } else { 0 }), ..last }
+            let last = cell.report.lock().clone();
+            ShardReport { expiry_lag: Duration::from_millis(if last.keys > 0 { overdue } else { 0 }), ..last }
         });
         Self { server, now, shards: shards.collect() }
+    }
+
+    /// The same, with all that has happened under the caller's leases.
+    pub fn exact(server: &'e Server, keys: &Keyspace) -> Self {
+        keys.shards
+            .iter()
+            .for_each(|shard| server.shards.cell(shard.id).report.lock().update(shard, shard.store.usage()));
+        Self::new(server)
     }
 
     /// Why a new client would not be served now.
     pub fn unready_reason(&self) -> Option<&'static str> {
         let (conditions, uptime) = (self.server.services.conditions(), self.uptime());
-        let is_stalled = self.server.shards.iter().any(|cell| uptime.saturating_sub(cell.report.lock().0) > STALL);
+        let is_stalled = self
+            .server
+            .shards
+            .iter()
+            .any(|cell| uptime.saturating_sub(Duration::from_millis(cell.cycled_at.load(Relaxed))) > STALL);
         let reasons = [
             (conditions.contains(Conditions::STOPPING), "stopping"),
             (conditions.contains(Conditions::LOADING), "loading a snapshot"),

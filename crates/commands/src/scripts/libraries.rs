@@ -3,12 +3,13 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use resp::Reservation;
 use script::{Library, Loading, Policy};
 use services::error::{Error, Result};
-use settings::Settings;
 
-use super::rejection;
-use super::run::{may_take, memory_limit};
+use super::memory::Memory;
+use super::run::memory_limit;
+use super::{is_within_share, rejection};
 use crate::server::Server;
 
 /// What Redis gives a library's own code.
@@ -20,9 +21,10 @@ pub const RESTORE_TIMEOUT: Duration = Duration::from_secs(5);
 pub fn prepare_library(server: &Server, source: &[u8], policy: Policy, timeout: Option<Duration>) -> Result<Library> {
     let (host, settings) = (&server.services.host, server.services.settings());
     let deadline = timeout.map(|timeout| host.uptime() + timeout);
+    let mut memory = Memory::new(server, Reservation::new(server.services.budget.meter()));
     let mut loading = Loading {
         memory_limit: memory_limit(&settings),
-        reserve: &mut |bytes| may_take(&settings, bytes),
+        reserve: &mut |bytes| memory.reserve(bytes),
         must_stop: &mut || deadline.is_some_and(|deadline| host.uptime() > deadline),
     };
     server.scripts.catalog.prepare(source, policy, &mut loading).map_err(rejection)
@@ -30,8 +32,8 @@ pub fn prepare_library(server: &Server, source: &[u8], policy: Policy, timeout: 
 
 pub fn add_libraries(server: &Server, libraries: Vec<Library>, policy: Policy) -> Result<()> {
     let (catalog, added) = (&server.scripts.catalog, libraries.iter().map(Library::size).sum::<usize>());
-    if added > 0 && !may_take(&server.services.settings(), catalog.statistics().bytes + added) {
-        return Err(Error::OUT_OF_MEMORY);
+    if added > 0 && !is_within_share(&server.services.budget, catalog.statistics().bytes + added) {
+        return Err(Error::OutOfMemory);
     }
     catalog.add(libraries, policy).map_err(rejection)?;
     recount_libraries(server);
@@ -49,13 +51,13 @@ pub fn recount_libraries(server: &Server) {
 
 /// Nothing can evict what a library keeps in its variables, so past their share it must not run and add more.
 #[inline]
-pub fn admit_library(server: &Server, settings: &Settings, library: &Library) -> Result<()> {
+pub fn admit_library(server: &Server, library: &Library) -> Result<()> {
     let catalog = &server.scripts.catalog;
-    let fits = || may_take(settings, catalog.used_memory());
+    let fits = || is_within_share(&server.services.budget, catalog.used_memory());
     if !fits() {
         catalog.shrink();
     }
-    if library.keeps_state && !fits() { Err(Error::OUT_OF_MEMORY) } else { Ok(()) }
+    if library.keeps_state && !fits() { Err(Error::OutOfMemory) } else { Ok(()) }
 }
 
 /// Adds a library that a snapshot holds.

@@ -2,6 +2,7 @@
 
 mod confinement;
 mod libraries;
+mod memory;
 mod run;
 mod supervisor;
 
@@ -14,8 +15,10 @@ use crossbeam_utils::CachePadded;
 pub use libraries::{
     LOAD_TIMEOUT, RESTORE_TIMEOUT, add_libraries, admit_library, load_library, prepare_library, recount_libraries,
 };
+use parking_lot::Mutex;
 pub use run::{Program, admit, run};
 use script::{Cache, Catalog, FunctionHandle, Handle, Interpreter, Recent, RecentFunctions};
+use services::budget::Budget;
 pub use supervisor::Kind;
 use supervisor::Supervisor;
 
@@ -45,6 +48,10 @@ pub struct Scripts {
     interpreter_memory: Box<[CachePadded<AtomicUsize>]>,
     /// How many seeds scripts have been given for `math.random`.
     seeds: AtomicU64,
+    /// Held by the script that is using more memory than is free.
+    overdraft: Mutex<()>,
+    /// The bytes that the budget counts for the cache.
+    counted: Mutex<usize>,
 }
 
 impl Scripts {
@@ -56,6 +63,8 @@ impl Scripts {
             supervisor: Supervisor::default(),
             interpreter_memory: (0..loops).map(|_| CachePadded::default()).collect(),
             seeds: AtomicU64::new(0),
+            overdraft: Mutex::default(),
+            counted: Mutex::default(),
         }
     }
 
@@ -70,6 +79,16 @@ impl Scripts {
 
     pub fn function(&self, name: &[u8]) -> Option<FunctionHandle> {
         RECENT_FUNCTIONS.with_borrow_mut(|recent| recent.find(&self.catalog, name))
+    }
+
+    /// Whether a script of that size can be kept until it is flushed.
+    pub fn can_keep(&self, budget: &Budget, bytes: usize) -> bool {
+        is_within_share(budget, *self.counted.lock() + bytes) && budget.room() >= budget.least_room()
+    }
+
+    pub fn recount(&self, budget: &Budget) {
+        let (mut counted, bytes) = (self.counted.lock(), self.cache.statistics().bytes);
+        budget.relend(std::mem::replace(&mut *counted, bytes), bytes);
     }
 
     /// The other loops let go of their compiled copies as they compile new ones.
@@ -91,6 +110,11 @@ impl Scripts {
     pub fn interpreter_memory(&self) -> usize {
         self.interpreter_memory.iter().map(|bytes| bytes.load(Relaxed)).sum()
     }
+}
+
+/// Code counts as data but cannot be evicted, so scripts and libraries may each take only half of `maxmemory`.
+fn is_within_share(budget: &Budget, bytes: usize) -> bool {
+    budget.limit() == 0 || bytes <= (budget.limit() / 2).max(budget.overdraft())
 }
 
 fn rejection(error: script::Error) -> Error {

@@ -5,23 +5,23 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use resp::Reply;
+use resp::{Reply, Reservation, Urgency};
 use script::{FunctionHandle, Invocation, Loading, Outcome, Retention, Script};
 use settings::Settings;
 
+use super::memory::Memory;
 use super::supervisor::{Progress, Request};
+use crate::admission::{self, Origin};
 use crate::args::Args;
 use crate::call::Call;
-use crate::context::Context;
+use crate::context::{Context, LongRunHook};
 use crate::server::Server;
 use crate::session::Session;
 use crate::table::TABLE;
 use keyspace::Caller;
-use keyspace::Key;
 use keyspace::Keyspace;
 use services::error::{Error, Result};
 use services::spec::Flags;
-use services::users::Scene;
 use services::words::Words;
 
 #[derive(Clone, Copy)]
@@ -35,20 +35,21 @@ pub enum Program<'a> {
 pub fn admit(cx: &mut Context, session: &Session, script: &Arc<Script>, retention: Retention) -> Result<()> {
     let (scripts, settings) = (&cx.server.scripts, cx.settings());
     if !scripts.cache.touch(script) {
+        let mut memory = Memory::new(cx.server, cx.keys.env.local.reservation());
         let loading = Loading {
             memory_limit: memory_limit(settings),
-            reserve: &mut |bytes| may_take(settings, bytes),
+            reserve: &mut |bytes| memory.reserve(bytes),
             must_stop: &mut || false,
         };
         scripts
             .with_interpreter(session.client.home.id, |interpreter| interpreter.load(script, loading))
             .map_err(super::rejection)?;
-        if retention == Retention::Loaded && !may_take(settings, 2 * (scripts.cache.statistics().bytes + script.size()))
-        {
-            return Err(Error::OUT_OF_MEMORY);
+        if retention == Retention::Loaded && !scripts.can_keep(&cx.services().budget, script.size()) {
+            return Err(Error::OutOfMemory);
         }
     }
     scripts.cache.insert(script, retention);
+    scripts.recount(&cx.services().budget);
     Ok(())
 }
 
@@ -65,17 +66,18 @@ pub fn run(cx: &mut Context, session: &mut Session, program: Program, words: Arg
     if declares_writes && cx.command.is(Flags::READONLY) {
         return Err(Error::Message("Can not execute a script with write flag using *_ro command."));
     } else if declares_writes && session.lacks_memory && !flags.allow_oom {
-        return Err(Error::OUT_OF_MEMORY);
+        return Err(Error::OutOfMemory);
     }
     let (start, db, memory_limit) = (cx.reply.mark(), session.db, memory_limit(env.settings));
+    let urgency = cx.set_urgency(Urgency::Committed);
     let mut bridge = Bridge {
         server: cx.server,
         keys: cx.keys.in_db(db),
-        bystanders: cx.bystanders.as_mut().map(|serve| serve as _),
+        long_run_hook: cx.long_run_hook.as_mut().map(|hook| hook as _),
         is_read_only: flags.no_writes || cx.command.is(Flags::READONLY),
         lacks_memory: session.lacks_memory && !flags.allow_oom,
-        least_room: env.services.budget.room().min(0)
-            - (env.settings.maxmemory / 8).max(16 << 20).min(memory_limit) as isize,
+        memory: Memory::new(cx.server, env.local.reservation()),
+        reply_memory: env.local.reservation(),
         progress: Progress::new(request),
         session,
     };
@@ -87,8 +89,9 @@ pub fn run(cx: &mut Context, session: &mut Session, program: Program, words: Arg
         }
         Program::Function(function, _) => function.call(home.index(), invocation, &mut bridge, cx.reply),
     };
-    let Bridge { progress, .. } = bridge;
+    let progress = { bridge }.progress;
     progress.finish(cx.server);
+    cx.set_urgency(urgency);
     session.db = db;
     if let [b'-', text @ ..] = cx.reply.between(start, cx.reply.mark()) {
         env.counters.commands[cx.command.index].failed.add(1);
@@ -103,50 +106,32 @@ pub fn memory_limit(settings: &Settings) -> usize {
     if settings.script_memory_limit == 0 { usize::MAX } else { settings.script_memory_limit }
 }
 
-pub fn may_take(settings: &Settings, bytes: usize) -> bool {
-    settings.maxmemory == 0 || bytes <= (settings.maxmemory / 4).max(16 << 20)
-}
-
 struct Bridge<'a> {
     server: &'a Server,
     keys: Keyspace<'a>,
     session: &'a mut Session,
-    bystanders: Option<&'a mut dyn FnMut()>,
+    long_run_hook: Option<LongRunHook<'a>>,
     is_read_only: bool,
     lacks_memory: bool,
-    /// Nothing is evicted under a script's feet, so its writes may overdraw `maxmemory`, but only down to here.
-    least_room: isize,
+    memory: Memory<'a>,
+    /// Bounds a command's reply, until the run has been charged for it.
+    reply_memory: Reservation,
     progress: Progress<'a>,
 }
 
 impl Bridge<'_> {
-    /// Whatever can refuse a script's command.
     #[inline]
     fn admit(&mut self, call: Call) -> Result<()> {
-        let command = call.command;
-        if command.is(Flags::NOSCRIPT) {
-            return Err(Error::Message("This Redis command is not allowed from script"));
-        } else if let Err(error) = self.session.permit(&self.keys.env, call, Scene::Script) {
-            return Err(Error::text(error.to_string().replacen("NOPERM", "ERR ACL failure in script:", 1)));
-        } else if self.is_read_only && command.is(Flags::WRITE | Flags::PAUSES) {
-            return Err(Error::Message("Write commands are not allowed from read-only scripts."));
-        } else if command.is(Flags::DENYOOM) && self.is_out_of_memory() {
-            return Err(Error::OUT_OF_MEMORY);
-        } else if !self.reaches(call) {
+        // Once a script has written, it is let finish if at all possible.
+        let (is_read_only, lacks_memory) = (self.is_read_only, self.lacks_memory && !self.progress.has_written);
+        let origin = Origin::Script { session: self.session, is_read_only, lacks_memory };
+        admission::admit(self.server, &mut self.keys, origin, call)?;
+        if !self.reaches(call) {
             return Err(Error::Message("Script accessed a key that it was known not to"));
-        } else if command.is(Flags::WRITE) && !self.progress.begin_write() {
+        } else if call.command.is(Flags::WRITE) && !self.progress.begin_write() {
             return Err(Error::Message("Script killed by user with SCRIPT KILL..."));
         }
         Ok(())
-    }
-
-    /// Once a script has written, it is let finish if at all possible.
-    #[inline]
-    fn is_out_of_memory(&mut self) -> bool {
-        if !self.progress.has_written || self.keys.env.services.budget.limit() == 0 {
-            return self.lacks_memory;
-        }
-        self.keys.room() < self.least_room
     }
 
     /// A second line of defence: a mistake in the proof of confinement must not end the server.
@@ -156,8 +141,8 @@ impl Bridge<'_> {
         if self.keys.shards.len() == services.shard_count() {
             return true;
         }
-        let mut reaches = !call.command.is(Flags::ALL_SHARDS);
-        call.for_each_hash(&services.hasher, |hash| reaches &= self.keys.reaches(Key { name: b"", hash }));
+        let mut reaches = !call.command.is(Flags::ALL_SHARDS) && call.command.reach.is_none();
+        call.for_each_hash(&services.hasher, |hash| reaches &= self.keys.reaches(hash));
         reaches
     }
 
@@ -187,11 +172,14 @@ impl script::Host for Bridge<'_> {
             return self.refuse(Some(command), &error, reply);
         }
         let caller = Caller { protocol: reply.protocol, ..self.session.caller() };
-        let mut cx = Context::new(self.server, Keyspace { shards: self.keys.shards, env, caller }, reply, command);
+        let mut cx = Context::new(self.server, Keyspace::new(self.keys.shards, env, caller), reply, command);
+        cx.reply.swap_reservation(&mut self.reply_memory);
         (cx.is_atomic, cx.is_scripted) = (true, true);
         if let Err(error) = cx.try_run(Some(self.session), call) {
             cx.fail(command, &error);
         }
+        reply.swap_reservation(&mut self.reply_memory);
+        self.reply_memory.set(0);
     }
 
     fn is_permitted(&mut self, command: script::Command) -> std::result::Result<bool, &'static str> {
@@ -209,15 +197,15 @@ impl script::Host for Bridge<'_> {
     }
 
     fn reserve(&mut self, bytes: usize) -> bool {
-        may_take(self.keys.env.settings, bytes)
+        self.memory.reserve(bytes)
     }
 
     fn must_stop(&mut self) -> bool {
         let services = self.keys.env.services;
-        if self.progress.is_turn_of_others(self.server, &self.keys.env)
-            && let Some(bystanders) = &mut self.bystanders
+        if let Some(is_overdue) = self.progress.look(self.server, &self.keys.env)
+            && let Some(hook) = &mut self.long_run_hook
         {
-            bystanders();
+            hook(is_overdue);
         }
         let must_stop = self.progress.must_stop(services);
         if must_stop && self.progress.has_written {

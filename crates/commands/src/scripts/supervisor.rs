@@ -151,12 +151,12 @@ impl<'a> Progress<'a> {
         self.has_written
     }
 
-    /// Looks at the clock. Once the script is overdue, returns true every so often: its loop's clients need answers.
-    pub fn is_turn_of_others(&mut self, server: &Server, env: &Env) -> bool {
+    /// Looks at the clock. Every so often it returns whether the script is overdue.
+    pub fn look(&mut self, server: &Server, env: &Env) -> Option<bool> {
         let (services, uptime) = (env.services, env.services.host.uptime());
         let elapsed = uptime - *self.since.get_or_insert(uptime);
         if elapsed < self.last_look + INTERVAL {
-            return false;
+            return None;
         }
         self.last_look = elapsed;
         let run = self.long_run.get_or_insert_with(|| {
@@ -172,7 +172,7 @@ impl<'a> Progress<'a> {
             server.scripts.supervisor.update(&server.services, |_| run.is_overdue.store(true, Relaxed));
             log::warn!("A script has run for {} ms. Other clients get BUSY until it ends", elapsed.as_millis());
         }
-        is_overdue
+        Some(is_overdue)
     }
 
     /// The server does not wait for an overdue script before it stops.

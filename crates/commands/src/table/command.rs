@@ -2,9 +2,8 @@
 
 use std::ops::Deref;
 
-use services::Services;
 use services::error::Result;
-use services::spec::{Categories, Flags, Needs, Spec};
+use services::spec::{Categories, Needs, Spec};
 use services::words::Words;
 
 use crate::args::Args;
@@ -21,7 +20,7 @@ pub enum Handler {
     Session(fn(&mut Context, &mut Session, Args) -> Result<()>),
 }
 
-/// How a command that can run once for each of its keys joins their replies.
+/// How a command that can run once for each of its keys, or without keys on each shard, joins their replies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Merge {
     Array,
@@ -51,6 +50,10 @@ pub struct Command {
     pub has_one_key: bool,
     /// Whether each of its keys needs nothing but its own shard.
     pub separates: bool,
+    /// Whether its reply holds stored data, and so may be long.
+    pub returns_data: bool,
+    /// Whether it can be run again, if there was no memory for its reply.
+    pub is_repeatable: bool,
 }
 
 impl Deref for Command {
@@ -86,6 +89,8 @@ impl Command {
             first_key: 0,
             has_one_key: false,
             separates: false,
+            returns_data: false,
+            is_repeatable: false,
         }
     }
 
@@ -98,12 +103,6 @@ impl Command {
         subject(Option<Categories>) => spec.subject;
         needs(Option<fn(Words) -> Needs>) => spec.needs;
         is_secret(Option<fn(Words, usize) -> bool>) => spec.is_secret;
-    }
-
-    /// Whether it can run as part of a split batch, where no room can be made for it.
-    #[inline]
-    pub fn splits(&self, services: &Services) -> bool {
-        self.separates && (!self.is(Flags::RESERVES) || services.budget.limit() == 0)
     }
 }
 

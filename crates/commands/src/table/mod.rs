@@ -11,7 +11,7 @@ pub(crate) use command::declare;
 pub use command::{Command, Handler, Merge};
 pub use reference::{flag_names, group_name};
 use services::error::{Error, MAX_QUOTED, quoted};
-use services::spec::{Flags, KeySpec, Place, Spec, Specs};
+use services::spec::{Flags, KeySpec, KeyUse, Place, Spec, Specs};
 use services::words::Words;
 pub use syntax::write_arguments;
 
@@ -174,9 +174,16 @@ fn derive_fields(command: &mut Command, index: usize) {
         command.has_one_key = command.keys.len() == 1 && last == first as isize;
     }
     command.separates = matches!(command.handler, Handler::Data(_))
-        && (command.has_one_key || command.merge.is_some())
+        && (command.has_one_key || (command.merge.is_some() && !command.keys.is_empty()))
         && command.reach.is_none()
         && !command.is(Flags::BLOCKING | Flags::ALL_SHARDS);
+    command.is_repeatable = matches!(command.handler, Handler::Data(_)) && command.is(Flags::READONLY);
+    // A write that may add data and removes none returns only a number, or what its request replaces.
+    let is_returned = |spec: &KeySpec| {
+        spec.usage.contains(KeyUse::ACCESS) && (spec.usage.contains(KeyUse::DELETE) || !command.is(Flags::DENYOOM))
+    };
+    command.returns_data = command.keys.iter().any(is_returned)
+        || (command.is_repeatable && command.keys.is_empty() && command.merge.is_none());
     if command.is(Flags::FAST | Flags::BRIEF) {
         command.quick_words = FEW_WORDS;
     }

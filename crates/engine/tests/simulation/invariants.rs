@@ -7,7 +7,7 @@ use testkit::Value;
 
 use crate::client::{Client, Request};
 use crate::scheduler::Contents;
-use crate::workload::{QUEUES, Role, UNTIL};
+use crate::workload::{FIRST, QUEUES, Role, UNTIL};
 use crate::world::{Event, Report, State};
 use crate::{Checked, ensure};
 
@@ -93,18 +93,75 @@ pub fn elements_are_delivered_once(clients: &[Client], reports: &[Report], conte
     Ok(())
 }
 
+/// A client's messages, each with the request that published it, unless that was refused.
+fn publications(client: &Client) -> Vec<(&[u8], &Request)> {
+    let (mut published, mut queued) = (Vec::new(), None);
+    for request in &client.history {
+        let is_refused = request.reply.as_ref().is_some_and(Value::is_error);
+        match (&*request.command.name(), &mut queued) {
+            ("MULTI", _) => queued = Some(Vec::new()),
+            ("PUBLISH", Some(queued)) => queued.push(&request.command.words[2][..]),
+            ("PUBLISH", None) if !is_refused => published.push((&request.command.words[2][..], request)),
+            ("EXEC", _) => {
+                published.extend(queued.take().into_iter().flatten().filter(|_| !is_refused).map(|it| (it, request)))
+            }
+            _ => {}
+        }
+    }
+    published
+}
+
+/// All subscribers see the messages that they share in the same order, and those of a transaction together.
+pub fn one_order_of_messages(clients: &[Client]) -> Checked {
+    for one in clients {
+        for pair in one.messages.windows(2) {
+            let is_whole = pair[0].text().strip_suffix(FIRST).is_none_or(|second| second == pair[1].text());
+            ensure!(is_whole, OneOrderOfMessages, "client {} got {} right after {}", one.wire, pair[1], pair[0]);
+        }
+        for other in clients {
+            let shared = |a: &Client, b: &Client| {
+                a.messages.iter().filter(|it| b.messages.contains(it)).cloned().collect::<Vec<_>>()
+            };
+            ensure!(
+                shared(one, other) == shared(other, one),
+                OneOrderOfMessages,
+                "clients {} and {} disagree",
+                one.wire,
+                other.wire
+            );
+        }
+    }
+    Ok(())
+}
+
+/// After a shutdown. Only a command that was blocked is left without a reply.
+pub fn what_has_run_is_answered(clients: &[Client], reports: &[Report]) -> Checked {
+    for report in reports {
+        if let Event::Run { client, request } = report.event {
+            let Request { command, reply, .. } = &clients[client].history[request];
+            let is_excused = clients[client].left.is_some() || command.blocks;
+            ensure!(
+                reply.is_some() || is_excused,
+                Responsive,
+                "{command} of client {client} ran, but was not answered"
+            );
+        }
+    }
+    Ok(())
+}
+
 /// A subscriber gets a publisher's messages in order and with no gap. If it stays until `end`, it gets all that were
 /// published after it had subscribed.
 pub fn messages_are_delivered_once(clients: &[Client], end: u64) -> Checked {
     for subscriber in clients.iter().filter(|client| matches!(client.role, Role::Subscriber)) {
         let since = subscriber.history[1].answered.filter(|_| subscriber.left >= Some(end));
         for publisher in clients {
-            let publications = publisher.history.iter().filter(|request| request.command.words[0] == b"PUBLISH");
-            let published: Vec<_> = publications.clone().map(|it| Value::bulk(&it.command.words[2])).collect();
+            let publications = publications(publisher).into_iter();
+            let published: Vec<_> = publications.clone().map(|(message, _)| Value::bulk(message)).collect();
             let received: Vec<_> = subscriber.messages.iter().filter(|it| published.contains(it)).cloned().collect();
             let is_in_order = received.is_empty() || published.windows(received.len()).any(|run| run == received);
             ensure!(is_in_order, MessagesDeliveredOnce, "client {} got {}", subscriber.wire, Value::Array(received));
-            for (request, message) in publications.zip(&published) {
+            for ((_, request), message) in publications.zip(&published) {
                 let is_owed = since.is_some() && request.sent > since && request.answered.is_some();
                 let wire = subscriber.wire;
                 ensure!(

@@ -28,6 +28,7 @@ enum Promise {
     NoExpiredValue,
     ElementsDeliveredOnce,
     MessagesDeliveredOnce,
+    OneOrderOfMessages,
     NoStaleCopy,
     SnapshotIsOneInstant,
     AccountsReturnToZero,

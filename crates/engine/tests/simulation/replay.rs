@@ -10,24 +10,34 @@ use testkit::generator::{Command, Generator};
 
 use crate::client::{Client, Request};
 use crate::lockstep::{Lockstep, Saving};
-use crate::workload::awaited;
+use crate::workload::{Hardship, awaited};
 use crate::world::{Event, Report, Server};
 use crate::{Checked, Promise, ensure};
 
 const ALONE: &str = "shards 1\nmaxmemory 0\nenable-debug-command yes";
 /// They change no reply but their own, which need only be no error.
-const NOT_REPLAYED: [&str; 7] = ["BGSAVE", "CLIENT", "CONFIG", "INFO", "PSUBSCRIBE", "PUBLISH", "SUBSCRIBE"];
+const NOT_REPLAYED: [&str; 6] = ["BGSAVE", "CLIENT", "CONFIG", "INFO", "PSUBSCRIBE", "SUBSCRIBE"];
+/// Milliseconds after the last request by which the last snapshot has begun.
+const AFTER_SHUTDOWN: i64 = 60_000;
 
-pub fn check(clients: &mut [Client], reports: &[Report], files: &[Option<Vec<u8>>]) -> Checked {
+/// Whether the reply is a refusal for a hardship that the single-threaded run does not have.
+fn is_refusal(reply: &Value) -> bool {
+    let text = if reply.is_error() { reply.text() } else { return false };
+    let reason = text.strip_prefix("EXECABORT Transaction discarded because of: ").unwrap_or(&text);
+    reason.starts_with("OOM ") || reason.starts_with("BUSY ")
+}
+
+pub fn check(clients: &mut [Client], reports: &[Report], files: &[Option<Vec<u8>>], hardship: Hardship) -> Checked {
     let mut order: Vec<_> = reports.iter().collect();
-    order.sort_by_key(|report| (report.at.ticket, report.at.is_joint));
+    order.sort_by_key(|report| (report.at.ticket, report.at.rank));
     check_real_time(clients, &order)?;
 
     let server = Server::new(ALONE, 0);
     let (own_wire, replies) = (clients.len(), vec![Vec::new(); clients.len()]);
-    let mut replay = Replay { server: &server, lockstep: Lockstep::new(&server, own_wire + 1), own_wire, replies };
+    let mut replay =
+        Replay { server: &server, lockstep: Lockstep::new(&server, own_wire + 1), own_wire, replies, hardship };
     replay.own_call(["DEBUG", "SET-ACTIVE-EXPIRE", "0"]);
-    let mut files = files.iter();
+    let (mut files, latest) = (files.iter(), order.iter().map(|report| report.at.now.0).max());
     for report in order {
         server.world.lock().set_wall_millis(report.at.now.0);
         match report.event {
@@ -44,6 +54,11 @@ pub fn check(clients: &mut [Client], reports: &[Report], files: &[Option<Vec<u8>
                 }
             }
         }
+    }
+    if let Some(now) = latest.filter(|_| hardship == Hardship::Shutdown) {
+        let last = files.last().and_then(Option::as_ref);
+        let last = last.ok_or_else(|| (Promise::SnapshotIsOneInstant, "the shutdown left no snapshot".to_owned()))?;
+        compare_snapshots(&replay.snapshot(), last, now + AFTER_SHUTDOWN)?;
     }
     clients.iter_mut().try_for_each(|client| replay.compare_replies(client))
 }
@@ -67,6 +82,7 @@ struct Replay<'s> {
     server: &'s Server,
     lockstep: Lockstep<'s>,
     own_wire: usize,
+    hardship: Hardship,
     /// For each client's requests so far, unless they are not replayed.
     replies: Vec<Vec<Option<Value>>>,
 }
@@ -97,14 +113,24 @@ impl Replay<'_> {
             let had_blocked = self.replies[client.wire].pop().flatten().is_some_and(|reply| reply.is_null());
             ensure!(had_blocked, Serializable, "{} waited for nothing", client.history[index].command);
         }
-        self.catch_up(client, index + 1);
+        self.catch_up(client, index);
+        let Request { command, reply, .. } = &client.history[index];
+        let is_replayed = !NOT_REPLAYED.contains(&&*command.name()) && !reply.as_ref().is_some_and(is_refusal);
+        let reply = is_replayed.then(|| self.call(client.wire, command));
+        self.replies[client.wire].push(reply);
         Ok(())
     }
 
-    /// Requests that were only queued or refused have no point in the order, and go just before the next that has.
+    /// Requests that were refused have no point in the order, and go just before the next that has.
     fn catch_up(&mut self, client: &Client, end: usize) {
-        for Request { command, .. } in client.history.iter().take(end).skip(self.replies[client.wire].len()) {
-            let reply = (!NOT_REPLAYED.contains(&&*command.name())).then(|| self.call(client.wire, command));
+        for Request { command, reply, .. } in client.history.iter().take(end).skip(self.replies[client.wire].len()) {
+            let reply = if reply.as_ref().is_none_or(is_refusal) {
+                // All that a refusal does is to spoil or end a transaction.
+                self.call(client.wire, &Command::new([if command.name() == "EXEC" { "DISCARD" } else { "NONSENSE" }]));
+                Some(reply.clone().unwrap_or_else(|| self.own_call(["NONSENSE"])))
+            } else {
+                Some(self.call(client.wire, command))
+            };
             self.replies[client.wire].push(reply);
         }
     }
@@ -134,13 +160,26 @@ impl Replay<'_> {
             match (&*reply, expected) {
                 (None, expected) => *reply = expected,
                 (Some(actual), None) => {
-                    ensure!(!actual.is_error() || command.name() == "BGSAVE", Serializable, "{place} got {actual}");
+                    ensure!(
+                        !actual.is_error() || is_refusal(actual) || command.name() == "BGSAVE",
+                        Serializable,
+                        "{place} got {actual}"
+                    );
                 }
                 (Some(actual), Some(expected)) => {
                     let is_right = match (&*command.name(), expected.as_items(), actual.as_items()) {
                         ("EXEC", Some(expected), Some(actual)) if expected.len() == actual.len() => {
                             let mut replies = expected.iter().zip(actual).rev().zip(queued.iter().rev());
                             replies.all(|((expected, actual), command)| agree(command, expected, actual))
+                        }
+                        // Keys that are due stay during a pause, and a read that is run again may have removed some.
+                        ("DBSIZE", ..)
+                            if matches!(
+                                self.hardship,
+                                Hardship::Pauses | Hardship::Scarcity | Hardship::SlowScripts
+                            ) =>
+                        {
+                            true
                         }
                         _ => agree(command, &expected, actual),
                     };
@@ -155,7 +194,11 @@ impl Replay<'_> {
     }
 }
 
-fn agree(Command { comparison, .. }: &Command, expected: &Value, actual: &Value) -> bool {
+fn agree(command @ Command { comparison, .. }: &Command, expected: &Value, actual: &Value) -> bool {
+    // Nobody subscribes in the single-threaded run.
+    if command.name() == "PUBLISH" && matches!(actual, Value::Integer(_)) {
+        return true;
+    }
     let select = |reply: &Value| [comparison.select(reply.clone())];
     expected == actual || comparison.matches(&select(expected), &select(actual))
 }

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use coroutine::{Generator, Gn};
-use ebbcache_engine::ShardId;
+use ebbcache_engine::{Position, ShardId, Stat};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use testkit::Value;
 
 use crate::client::Client;
 use crate::lockstep::Saving;
-use crate::workload::{KEYS, QUEUES, Role, parse};
+use crate::workload::{Hardship, KEYS, QUEUES, Role, parse};
 use crate::world::{Event, Fault, Random, Server, give_way};
 use crate::{Checked, ensure, invariants, replay};
 
@@ -20,35 +20,49 @@ use crate::{Checked, ensure, invariants, replay};
 pub type Coverage = BTreeMap<&'static str, usize>;
 
 const MAX_STEPS: u64 = 1_000_000;
+const MAX_NAPS: usize = 2000;
+const FOR_EVER: Duration = Duration::from_secs(1 << 30);
 const STACK_WORDS: usize = 1 << 18;
 /// This client stays to the end.
 const OPERATOR: usize = 0;
 
 pub fn simulate(seed: u64, fault: Option<Fault>) -> Checked<Coverage> {
     let mut random = Random::seed_from_u64(!seed);
-    let (shards, may_evict) = ([1, 2, 2, 3, 4, 7][random.random_range(0..6)], random.random_bool(0.15));
-    let limit = if may_evict { "400kb" } else { "0" };
-    let server = Server::new(&format!("shards {shards}\nmaxmemory {limit}\nmaxmemory-policy allkeys-lru"), seed);
+    let (shards, hardship) = ([1, 2, 2, 3, 4, 7][random.random_range(0..6)], Hardship::choose(&mut random));
+    let server = Server::new(&format!("shards {shards}\n{}", hardship.config(&mut random)), seed);
     let mut world = server.world.lock();
     (world.fault, world.reports) = (fault, Some(Vec::new()));
     world.pause_chance = Some([0.02, 0.2, 0.6][random.random_range(0..3)]);
     world.costs.look_at_clock = Duration::from_micros([1, 1, 10, 60][random.random_range(0..4)]);
     drop(world);
 
-    let mut run = Run::new(&server, random, may_evict);
+    let mut run = Run::new(&server, random, hardship);
     let outcome = run.play();
     run.end_loops();
-    let (contents, info) = outcome?;
+    let ending = outcome?;
     let reports = server.world.lock().reports.take().expect("they were asked for");
     let Run { mut clients, clock, files, .. } = run;
     invariants::no_expired_value(&clients, &clock)?;
-    invariants::accounts_return_to_zero(&info, &server.engine)?;
-    replay::check(&mut clients, &reports, &files)?;
-    invariants::elements_are_delivered_once(&clients, &reports, &contents)?;
-    invariants::messages_are_delivered_once(&clients, contents.step)?;
+    invariants::one_order_of_messages(&clients)?;
+    if let Some((_, info)) = &ending {
+        invariants::accounts_return_to_zero(info, &server.engine)?;
+    } else {
+        invariants::what_has_run_is_answered(&clients, &reports)?;
+    }
+    let replies = || clients.iter().flat_map(|client| &client.history).filter_map(|request| request.reply.as_ref());
+    let [refused, busy] =
+        ["OOM", "BUSY "].map(|code| replies().filter(|it| it.is_error() && it.text().starts_with(code)).count());
+    replay::check(&mut clients, &reports, &files, hardship)?;
+    let end = ending.as_ref().map_or(0, |(contents, _)| contents.step);
+    if let Some((contents, _)) = &ending {
+        invariants::elements_are_delivered_once(&clients, &reports, contents)?;
+        invariants::messages_are_delivered_once(&clients, end)?;
+    }
 
-    let count =
-        |is_it: &dyn Fn(&Event, bool) -> bool| reports.iter().filter(|it| is_it(&it.event, it.at.is_joint)).count();
+    let count = |is_it: &dyn Fn(&Event, bool) -> bool| {
+        reports.iter().filter(|it| is_it(&it.event, it.at.rank == Position::AFTER)).count()
+    };
+    let (report, undone) = (server.engine.report(), server.world.lock().undone);
     Ok(Coverage::from([
         ("steps", server.world.lock().step as usize),
         ("joint requests", count(&|event, is_joint| is_joint && matches!(event, Event::Run { .. }))),
@@ -56,7 +70,14 @@ pub fn simulate(seed: u64, fault: Option<Fault>) -> Checked<Coverage> {
         ("evictions", count(&|event, _| matches!(event, Event::Lapse { is_evicted: true, .. }))),
         ("active expiries", count(&|event, _| matches!(event, Event::Lapse { is_evicted: false, .. }))),
         ("served waiters", invariants::served_waiters(&reports).count()),
-        ("hang-ups", clients.iter().filter(|client| client.left.is_some_and(|step| step < contents.step)).count()),
+        ("hang-ups", clients.iter().filter(|client| client.left.is_some_and(|step| step < end)).count()),
+        ("barriers", report.total(Stat::Barriers) as usize),
+        ("waits for memory", report.total(Stat::MemoryWaits) as usize),
+        ("requests run again", undone),
+        ("OOM replies", refused),
+        ("BUSY replies", busy),
+        ("pauses", clients[OPERATOR].history.iter().filter(|it| it.command.words.contains(&b"PAUSE".into())).count()),
+        ("shutdowns", ending.is_none().into()),
         ("messages", clients.iter().map(|client| client.messages.len()).sum()),
         ("snapshots", files.iter().flatten().count()),
     ]))
@@ -72,7 +93,10 @@ pub struct Contents {
 struct Run<'s> {
     server: &'s Server,
     random: Random,
-    may_evict: bool,
+    hardship: Hardship,
+    is_stopping: bool,
+    /// How often in a row the loops have only napped while someone was waiting.
+    naps: usize,
     /// The roles in this run. With only a few, their rare meetings are less rare.
     kinds: Vec<usize>,
     /// Whether clients come and go, and the wall clock jumps.
@@ -91,7 +115,7 @@ fn run_loop(server: &Server, home: ShardId) {
     let mut worker = server.worker(home);
     loop {
         worker.poll(Duration::ZERO);
-        let wait = worker.turn().expect("the server is not stopping");
+        let Some(wait) = worker.turn() else { return server.world.lock().sleep(home, FOR_EVER) };
         server.world.lock().sleep(home, wait);
         give_way();
         if server.world.lock().pause_chance.is_none() {
@@ -101,20 +125,37 @@ fn run_loop(server: &Server, home: ShardId) {
 }
 
 impl<'s> Run<'s> {
-    fn new(server: &'s Server, mut random: Random, may_evict: bool) -> Self {
+    fn new(server: &'s Server, mut random: Random, hardship: Hardship) -> Self {
         let start = |home| Gn::new_opt(STACK_WORDS, move || run_loop(server, home));
         let loops: Vec<_> = server.engine.shard_ids().map(start).collect();
         let (speeds, (clients, clock, saving, files)) = (vec![1; loops.len()], Default::default());
         let kinds = (0..random.random_range(1..6)).map(|_| random.random_range(0..Role::KINDS)).collect();
-        Self { server, random, may_evict, kinds, is_stormy: false, loops, speeds, clients, clock, saving, files }
+        Self {
+            server,
+            random,
+            hardship,
+            is_stopping: false,
+            naps: 0,
+            kinds,
+            is_stormy: false,
+            loops,
+            speeds,
+            clients,
+            clock,
+            saving,
+            files,
+        }
     }
 
-    /// Also returns INFO from after the other clients and all keys have gone.
-    fn play(&mut self) -> Checked<(Contents, Value)> {
+    /// Also returns INFO from after the other clients and all keys have gone. `None` if the server was shut down.
+    fn play(&mut self) -> Checked<Option<(Contents, Value)>> {
         let draws = self.random.random_range(0..16);
-        self.connect(Role::Operator { may_evict: self.may_evict }, draws);
+        self.connect(Role::Operator(self.hardship), draws);
         (0..self.random.random_range(3..10)).for_each(|_| self.connect_anyone());
         self.is_stormy = true;
+        if self.hardship == Hardship::Shutdown {
+            return self.shut_down().map(|()| None);
+        }
         self.settle()?;
         self.is_stormy = false;
 
@@ -137,7 +178,20 @@ impl<'s> Run<'s> {
         let info = self.ask("INFO clients stats")?;
         self.clients[OPERATOR].hang_up(&mut self.server.world.lock())?;
         self.settle()?;
-        Ok((contents, info))
+        Ok(Some((contents, info)))
+    }
+
+    fn shut_down(&mut self) -> Checked {
+        for _ in 0..self.random.random_range(0..3000) {
+            self.step()?;
+        }
+        (self.is_stopping, self.is_stormy) = (true, false);
+        self.clients.iter_mut().for_each(|client| client.draws = 0);
+        self.server.engine.stop();
+        self.settle()?;
+        self.pass_seconds(1)?;
+        ensure!(self.loops.iter().all(Generator::is_done), Responsive, "a loop does not end");
+        Ok(())
     }
 
     fn end_loops(&mut self) {
@@ -150,13 +204,18 @@ impl<'s> Run<'s> {
 
     fn connect(&mut self, role: Role, draws: usize) {
         let least = if matches!(role, Role::Strings { .. } | Role::Queues | Role::Tracker) { 7 } else { 4096 };
-        let wire = self.server.connect([least, 64 << 10][self.random.random_range(0..2)]);
+        let wire = self.server.connect(if matches!(role, Role::Hoarder) {
+            256 << 10
+        } else {
+            [least, 64 << 10][self.random.random_range(0..2)]
+        });
         self.clients.push(Client::new(wire, role, draws, &mut self.server.world.lock()));
     }
 
     fn connect_anyone(&mut self) {
         let kind = *self.kinds.choose(&mut self.random).expect("a kind");
-        let (role, draws) = (Role::new(kind, &mut self.random, self.may_evict), self.random.random_range(5..40));
+        let role = Role::new(kind, &mut self.random, self.hardship);
+        let draws = self.random.random_range(if matches!(role, Role::Hoarder) { 3..12 } else { 5..40 });
         self.connect(role, draws);
     }
 
@@ -185,20 +244,34 @@ impl<'s> Run<'s> {
         self.clock.push(world.wall_millis());
         world.step = self.clock.len() as u64 - 1;
         ensure!(world.step < MAX_STEPS, Responsive, "the run does not end");
-        let loops: Vec<_> = (0..self.loops.len()).filter(|&home| world.can_run(home)).collect();
+        let loops: Vec<_> =
+            (0..self.loops.len()).filter(|&home| world.can_run(home) && !self.loops[home].is_done()).collect();
         let clients: Vec<_> = (0..self.clients.len()).filter(|&it| self.clients[it].can_act(&world)).collect();
-        if loops.is_empty() {
-            invariants::nobody_is_forgotten(&self.clients, &world)?;
-            let waiting: Vec<_> = self.clients.iter().filter_map(|client| client.as_waiting(&world)).collect();
-            if !waiting.is_empty() {
-                world.append(waiting.into_iter());
+        if loops.is_empty() && !(self.is_stopping && self.loops.iter().all(Generator::is_done)) {
+            let is_fine =
+                if self.is_stopping { Ok(()) } else { invariants::nobody_is_forgotten(&self.clients, &world) };
+            if (is_fine.is_err() || self.is_stopping) && world.is_napping() && self.naps < MAX_NAPS {
+                self.naps += 1;
+                // While the clients can act, time passes only slowly.
+                if clients.is_empty() || self.random.random_bool(0.1) {
+                    world.uptime = world.next_wake_up();
+                    return Ok(true);
+                }
+                self.naps -= 1;
+            } else {
+                is_fine?;
+                self.naps = 0;
+                let waiting: Vec<_> = self.clients.iter().filter_map(|client| client.as_waiting(&world)).collect();
+                if !waiting.is_empty() && !world.is_napping() && !self.is_stopping {
+                    world.append(waiting.into_iter());
+                }
             }
         }
         self.saving = self.saving.take().or_else(|| self.server.engine.take_save().map(Saving::new));
         if loops.is_empty() && clients.is_empty() && self.saving.is_none() {
             let mut waiting = self.clients.iter().filter_map(Client::waiting_for);
-            let has_timeout =
-                waiting.any(|request| request.command.words.last().is_some_and(|timeout| timeout != b"0"));
+            let has_timeout = !self.is_stopping
+                && waiting.any(|request| request.command.words.last().is_some_and(|timeout| timeout != b"0"));
             if has_timeout {
                 world.uptime = world.next_wake_up();
             }

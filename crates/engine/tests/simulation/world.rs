@@ -47,7 +47,8 @@ pub struct Wire {
     capacity: usize,
     is_full: bool,
     is_hung_up: bool,
-    taken_up: usize,
+    /// One past the last of its requests that was reported to run.
+    reported: usize,
     seat: Option<(ShardId, Token)>,
 }
 
@@ -96,6 +97,8 @@ pub struct State {
     pub wires: Vec<Wire>,
     /// `None` if nobody wants them.
     pub reports: Option<Vec<Report>>,
+    /// How often requests lacked memory or were cut, and had to run again.
+    pub undone: usize,
     loops: Vec<Loop>,
 }
 
@@ -115,6 +118,11 @@ impl State {
 
     pub fn sleep(&mut self, home: ShardId, wait: Duration) {
         self.loops[home.index()].wakes_at = self.uptime + wait;
+    }
+
+    /// Whether a loop is about to look again at something that it waits for.
+    pub fn is_napping(&self) -> bool {
+        self.next_wake_up() <= self.uptime + Duration::from_millis(10)
     }
 
     pub fn next_wake_up(&self) -> Duration {
@@ -146,7 +154,19 @@ impl State {
         let (reports, step) = (self.reports.as_mut().expect("they were asked for"), self.step);
         if let Some(&Report { event: Event::Run { .. }, at, .. }) = reports.last() {
             let ticket = reports.iter().map(|report| report.at.ticket).max().unwrap_or(at.ticket);
-            reports.extend(events.map(|event| Report { event, at: Position { ticket, is_joint: true, ..at }, step }));
+            reports.extend(events.map(|event| Report {
+                event,
+                at: Position { ticket, rank: Position::AFTER, ..at },
+                step,
+            }));
+        }
+    }
+
+    fn undo(&mut self, wire: usize, first: usize) {
+        if let Some(reports) = self.reports.as_mut().filter(|_| self.wires[wire].reported > first) {
+            self.undone += 1;
+            reports
+                .retain(|it| !matches!(it.event, Event::Run { client, request } if client == wire && request >= first));
         }
     }
 
@@ -220,22 +240,13 @@ impl Host for World {
     fn observe(&self, moment: Moment) {
         match moment {
             Moment::Pause => self.pause(),
-            Moment::Wait { is_taken } => {
-                self.pause();
-                while is_taken() {
-                    give_way();
-                }
-            }
-            Moment::Request { client } => {
-                let state = &mut *self.lock();
-                state.wires[client as usize - 1].taken_up += 1;
+            Moment::Run { client, request, at } => {
+                let (state, client, request) = (&mut *self.lock(), client as usize - 1, request as usize);
                 state.uptime += state.costs.request;
-            }
-            Moment::Run { client, at } => {
-                let (state, client) = (&mut *self.lock(), client as usize - 1);
-                let request = state.wires[client].taken_up - 1;
+                state.wires[client].reported = request + 1;
                 state.record(at, || Event::Run { client, request });
             }
+            Moment::Undo { client, request } => self.lock().undo(client as usize - 1, request as usize),
             Moment::Lapse { db, key, is_evicted, at } => {
                 let state = &mut *self.lock();
                 state.uptime += state.costs.lapse;
@@ -344,6 +355,7 @@ impl Server {
             step: 0,
             wires: Vec::new(),
             reports: None,
+            undone: 0,
             loops: (0..settings.shards).map(|_| Loop::default()).collect(),
         })));
         Self { engine: Engine::new(settings, world.clone(), seed), world }

@@ -1,13 +1,14 @@
-//! Operations on whole databases. They need every shard leased.
+//! Operations on whole databases. Unless they say otherwise, they need every shard leased.
 
 use rand::RngExt;
 use store::{Cursor, Db, Entry};
 
 use super::Keyspace;
 use crate::key::Key;
+use crate::shard::Due;
 
 impl Keyspace<'_> {
-    /// The number of keys, with those that are due but not yet removed.
+    /// The number of keys on the leased shards, with those that are due but not yet removed.
     pub fn count(&self) -> usize {
         self.shards.iter().map(|shard| shard.store.db_stats(self.caller.db).keys).sum()
     }
@@ -18,7 +19,7 @@ impl Keyspace<'_> {
     }
 
     /// Looks at about `count` keys and visits those that are `wanted`, or removes them if they have expired. It stops
-    /// sooner once `visit` has returned false. Returns where to go on, or 0 at the end.
+    /// sooner once `visit` has returned false. It also stops at a shard that is not leased. Returns where to go on, or 0 at the end.
     pub fn scan(
         &mut self,
         cursor: u64,
@@ -28,13 +29,14 @@ impl Keyspace<'_> {
     ) -> u64 {
         // A sparse table must not make one call long, but a small one should be done in one.
         let mut steps = count.saturating_mul(10).max(1024);
-        let (mut index, mut cursor) = ((cursor >> Cursor::BITS) as usize, Cursor::from_bits(cursor));
+        let (mut index, mut cursor) = (Self::shard_of_cursor(cursor), Cursor::from_bits(cursor));
         let (mut seen, mut found, mut expired) = (0, Vec::new(), Vec::new());
-        let (env, db) = (self.env, self.caller.db);
-        while let Some(shard) = self.shards.get_mut(index) {
-            if seen >= count || steps == 0 {
+        let (env, db, due) = (self.env, self.caller.db, self.due);
+        while index < env.services.shard_count() {
+            let shard = self.shards.iter_mut().find(|shard| shard.id.index() == index);
+            let Some(shard) = shard.filter(|_| seen < count && steps > 0) else {
                 return (index as u64) << Cursor::BITS | cursor.bits();
-            }
+            };
             let next = shard.store.scan(db, cursor, |at| found.push(at));
             seen += found.len();
             steps -= 1;
@@ -46,16 +48,27 @@ impl Keyspace<'_> {
                 }
             }
             for name in expired.drain(..) {
-                shard.find_to_read(&env, db, Key::new(&name, &env.services.hasher));
+                shard.find(&env, db, Key::new(&name, &env.services.hasher), due);
             }
             (index, cursor) = next.map_or((index + 1, Cursor::from_bits(0)), |next| (index, next));
         }
         0
     }
 
+    /// The shard at which a cursor of [`Self::scan`] goes on.
+    pub fn shard_of_cursor(cursor: u64) -> usize {
+        (cursor >> Cursor::BITS) as usize
+    }
+
     pub fn random_key(&mut self) -> Option<Vec<u8>> {
         let db = self.caller.db;
+        /// Hidden keys stay, so drawing again might never end.
+        const MOST_HIDDEN: usize = 100;
+        let mut hidden = 0;
         while let total @ 1.. = self.count() {
+            if hidden == MOST_HIDDEN {
+                return self.entries().next().map(|entry| entry.key.to_vec());
+            }
             let mut rank = self.rng().random_range(0..total);
             let shard = self.shards.iter_mut().find(|shard| {
                 let keys = shard.store.db_stats(db).keys;
@@ -68,6 +81,7 @@ impl Keyspace<'_> {
             if self.peek_any(self.key(&name)).is_some() {
                 return Some(name);
             }
+            hidden += usize::from(self.due == Due::Hide);
         }
         None
     }
@@ -96,6 +110,7 @@ impl Keyspace<'_> {
         for shard in self.shards.iter_mut() {
             shard.observers.changes += 1;
             shard.store.swap(a, b);
+            shard.sizes.note_database(a.max(b));
         }
         self.invalidate_all();
         [a, b].into_iter().for_each(|db| self.touch_observed(db));
@@ -104,7 +119,7 @@ impl Keyspace<'_> {
     /// Has every tracking client drop its cache. Call it once after flushing.
     pub fn invalidate_all(&mut self) {
         self.env.services.tracking.invalidate_all(self.env.settings);
-        self.shards.iter_mut().for_each(|shard| shard.observers.readers.clear(&self.env));
+        self.shards.iter_mut().for_each(|shard| shard.observers.readers.clear());
     }
 
     fn observed(&self, db: Db) -> Vec<Box<[u8]>> {

@@ -16,7 +16,7 @@ use crate::caller::Caller;
 use crate::events::Event;
 use crate::key::{Key, OwnedKey};
 use crate::observers::Watch;
-use crate::shard::{Lease, Shard};
+use crate::shard::{Due, Lease, Shard};
 
 /// The keys on the leased shards, in the caller's database.
 pub struct Keyspace<'a> {
@@ -24,6 +24,8 @@ pub struct Keyspace<'a> {
     pub shards: &'a mut [Lease],
     pub env: Env<'a>,
     pub caller: Caller,
+    /// What the running command does about what is due. Opening a key to write it never leaves it hidden.
+    pub due: Due,
 }
 
 #[inline(always)]
@@ -42,25 +44,31 @@ fn checked<T: Type>(kind: Kind, value: Value<'_>) -> Result<T::Ref<'_>> {
 }
 
 #[inline(never)]
-fn insert(store: &mut Store, db: Db, key: Key, record: Record) -> Found {
-    let at = store.insert(db, key.hash, key.name, record);
-    store.found_at(at)
+fn insert(shard: &mut Shard, db: Db, key: Key, record: Record) -> Found {
+    shard.sizes.note_database(db);
+    let at = shard.store.insert(db, key.hash, key.name, record);
+    shard.store.found_at(at)
 }
 
 impl<'a> Keyspace<'a> {
+    #[inline]
+    pub fn new(shards: &'a mut [Lease], env: Env<'a>, caller: Caller) -> Self {
+        Self { shards, env, caller, due: Due::Remove }
+    }
+
     /// A key that the command did not name. Its shard must be leased.
     pub fn key<'n>(&self, name: &'n [u8]) -> Key<'n> {
         Key::new(name, &self.env.services.hasher)
     }
 
     /// Whether the key's shard is leased.
-    pub fn reaches(&self, key: Key) -> bool {
-        self.shards.binary_search_by_key(&self.env.services.shard_of(key.hash), |shard| shard.id).is_ok()
+    pub fn reaches(&self, hash: KeyHash) -> bool {
+        self.shards.binary_search_by_key(&self.env.services.shard_of(hash), |shard| shard.id).is_ok()
     }
 
     /// The same shards, in another database.
     pub fn in_db(&mut self, db: Db) -> Keyspace<'_> {
-        Keyspace { shards: self.shards, env: self.env, caller: Caller { db, ..self.caller } }
+        Keyspace { shards: self.shards, env: self.env, caller: Caller { db, ..self.caller }, due: self.due }
     }
 
     /// Random numbers. The command must have a key.
@@ -100,13 +108,7 @@ impl<'a> Keyspace<'a> {
     fn find_counted(&mut self, key: Key) -> Option<(&mut Store, Found)> {
         let (env, db) = (&self.env, self.caller.db);
         let shard = &mut *self.shards[position(self.shards, env, key.hash)];
-        let Some(found) = shard.find_to_read(env, db, key) else {
-            shard.stats.misses += 1;
-            Event::KEY_MISS.publish(env, db, key.name);
-            return None;
-        };
-        shard.stats.hits += 1;
-        Some((&mut shard.store, found))
+        shard.find_counted(env, db, key, self.due)
     }
 
     #[inline(always)]
@@ -144,18 +146,29 @@ impl<'a> Keyspace<'a> {
         Ok(self.read_all_of(keys, &[T::KIND])?.into_iter().map(|entry| entry.map(|it| T::view(it.value))).collect())
     }
 
-    /// A key that this command has looked up already, so that it is due only during a pause.
+    /// A key that this command has looked up already, so that it is due only if it is hidden or ignored.
     pub fn settled(&self, key: Key) -> Option<Entry<'_>> {
         let store = &self.shards[position(self.shards, &self.env, key.hash)].store;
         let entry = store.find(self.caller.db, key.hash, key.name).map(|at| store.entry(at));
-        entry.filter(|entry| !entry.deadline.has_passed(self.env.now))
+        entry.filter(|entry| self.due == Due::Ignore || !entry.deadline.has_passed(self.env.now))
     }
 
-    /// Looks at a key before a write, leaving no trace.
+    /// Looks at a key, leaving no trace.
     #[inline]
     pub fn peek_any(&mut self, key: Key) -> Option<Entry<'_>> {
+        self.locate(key).map(|(store, at)| store.entry(at))
+    }
+
+    #[inline]
+    pub fn locate(&mut self, key: Key) -> Option<(&Store, Location)> {
         let shard = &mut *self.shards[position(self.shards, &self.env, key.hash)];
-        shard.find(&self.env, self.caller.db, key).map(|found| shard.store.entry(found.at))
+        shard.find(&self.env, self.caller.db, key, self.due).map(|(store, found)| (&*store, found.at))
+    }
+
+    /// Whether the key has expired, but is still there.
+    pub fn is_hidden(&mut self, key: Key) -> bool {
+        let db = self.caller.db;
+        self.locate(key).is_none() && self.shard(key.hash).store.find(db, key.hash, key.name).is_some()
     }
 
     #[inline]
@@ -166,7 +179,8 @@ impl<'a> Keyspace<'a> {
     #[inline(always)]
     fn open(&mut self, key: Key) -> (&mut Shard, &Env<'a>, Option<Found>) {
         let shard = &mut *self.shards[position(self.shards, &self.env, key.hash)];
-        let found = shard.find(&self.env, self.caller.db, key);
+        let policy = if self.due == Due::Ignore { Due::Ignore } else { Due::Remove };
+        let found = shard.find(&self.env, self.caller.db, key, policy).map(|(_, found)| found);
         if let Some(found) = found {
             shard.store.touch(found.at, Access::Write);
         }
@@ -193,7 +207,7 @@ impl<'a> Keyspace<'a> {
         if let Some(found) = found {
             return Self::existing(shard, env, key, found);
         }
-        let found = insert(&mut shard.store, db, key, Record::new(T::KIND, Payload::EMPTY));
+        let found = insert(shard, db, key, Record::new(T::KIND, Payload::EMPTY));
         let mut writer = Writer::new(shard, env, key.name, found, true).never_empty(T::KIND == Kind::String);
         T::initialize(&mut writer);
         Ok(writer)
@@ -223,7 +237,7 @@ impl<'a> Keyspace<'a> {
             writer.overwrite(record);
             writer
         } else {
-            let found = insert(&mut shard.store, db, key, record);
+            let found = insert(shard, db, key, record);
             Writer::new(shard, env, key.name, found, true)
         };
         writer.changed_quietly();
@@ -258,8 +272,8 @@ impl<'a> Keyspace<'a> {
     pub fn watch(&mut self, key: Key) -> Watch {
         let owned = OwnedKey(self.caller.db, key.name.into());
         // A key that has expired already must not count as changed when it is removed.
-        self.peek_any(key);
-        self.shard(key.hash).observers.watch(owned)
+        let is_hidden = self.is_hidden(key);
+        self.shard(key.hash).observers.watch(owned, is_hidden)
     }
 
     /// The room in the budget, after all that has been written under these leases.
@@ -267,11 +281,5 @@ impl<'a> Keyspace<'a> {
         let budget = &self.env.services.budget;
         self.shards.iter_mut().for_each(|shard| shard.settle(budget));
         budget.room()
-    }
-
-    /// Call this before changing anything, where a short request could take `bytes` of memory. If the command has
-    /// the flag `RESERVES` and runs on its own, a refusal makes room and runs it again.
-    pub fn reserve(&self, bytes: usize) -> Result<()> {
-        self.env.services.budget.reserve(bytes)
     }
 }

@@ -9,6 +9,7 @@ use store::{Found, Slot};
 use crate::events::Event;
 use crate::observers::Observers;
 use crate::shard::Shard;
+use crate::sizes::Sizes;
 use services::Env;
 use services::error::Result;
 
@@ -18,10 +19,12 @@ use services::error::Result;
 pub struct Writer<'k, T = ()> {
     slot: Slot<'k>,
     observers: &'k mut Observers,
+    sizes: &'k mut Sizes,
     env: &'k Env<'k>,
     key: &'k [u8],
     is_new: bool,
     is_changed: bool,
+    is_deleted: bool,
     /// False where the key is known to be a string, which spares a look at it.
     may_empty: bool,
     of_type: PhantomData<T>,
@@ -31,7 +34,18 @@ impl<'k, T> Writer<'k, T> {
     #[inline(always)]
     pub(super) fn new(shard: &'k mut Shard, env: &'k Env<'k>, key: &'k [u8], found: Found, is_new: bool) -> Self {
         let (slot, observers) = (shard.store.open(found), &mut shard.observers);
-        Self { slot, observers, env, key, is_new, is_changed: false, may_empty: true, of_type: PhantomData }
+        Self {
+            slot,
+            observers,
+            sizes: &mut shard.sizes,
+            env,
+            key,
+            is_new,
+            is_changed: false,
+            is_deleted: false,
+            may_empty: true,
+            of_type: PhantomData,
+        }
     }
 
     #[inline(always)]
@@ -45,10 +59,10 @@ impl<'k, T> Writer<'k, T> {
         self.is_new
     }
 
-    /// See [`super::Keyspace::reserve`].
+    /// See [`Env::reserve`].
     #[inline]
     pub fn reserve(&self, bytes: usize) -> Result<()> {
-        self.env.services.budget.reserve(bytes)
+        self.env.reserve(bytes)
     }
 
     /// Tells watchers and blocked clients, and publishes the event.
@@ -90,7 +104,7 @@ impl<'k, T> Writer<'k, T> {
     /// Removes the key, with the event `del`.
     pub fn delete(mut self) {
         self.changed(Event::DEL);
-        self.may_empty = false;
+        (self.may_empty, self.is_deleted) = (false, true);
         self.slot.remove();
     }
 }
@@ -126,6 +140,8 @@ impl<T> Drop for Writer<'_, T> {
         } else if self.may_empty && self.slot.is_empty() {
             self.changed(Event::DEL);
             self.slot.remove();
+        } else if self.is_changed && !self.is_deleted {
+            self.sizes.note_value(self.slot.kind(), self.slot.value());
         }
     }
 }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::task::Wake;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use resp::{Protocol, Reply};
+use resp::{Protocol, Reply, Reservation};
 use settings::Settings;
 use store::Db;
 
@@ -24,13 +25,14 @@ pub struct ClientId(pub u64);
 pub enum Signal {
     /// Its wait is over, and the reply is in the mailbox.
     Resume,
+    /// What it waited for is there, but not the memory for the reply. It must run its command again itself.
+    Repeat,
     Close,
     /// It closes because its messages have passed `client-output-buffer-limit`.
     Overflow,
 }
 
 /// What other connections have sent to this one.
-#[derive(Default)]
 struct Mail {
     /// In the connection's protocol.
     replies: Reply,
@@ -42,12 +44,14 @@ struct Mail {
 impl Mail {
     fn release(&mut self) {
         if let Some(held) = self.held.take() {
-            self.replies.append(&held);
+            self.replies.append(held);
         }
     }
 
     fn move_replies(&mut self, reply: &mut Reply) {
-        reply.append(&std::mem::replace(&mut self.replies, Reply::new(reply.protocol)));
+        let mut empty = self.replies.another();
+        empty.protocol = reply.protocol;
+        reply.append(std::mem::replace(&mut self.replies, empty));
     }
 }
 
@@ -94,7 +98,7 @@ pub struct Client {
     pub connected_at: Duration,
     pub labels: Mutex<Labels>,
     pub activity: Mutex<Activity>,
-    /// What it holds of `maxmemory-clients`.
+    /// What it holds in all.
     pub memory: AtomicUsize,
     /// `maxmemory-clients` does not close it.
     pub no_evict: AtomicBool,
@@ -105,6 +109,12 @@ pub struct Client {
     mailbox: Mailbox<Mail>,
 }
 
+impl Wake for Client {
+    fn wake(self: Arc<Self>) {
+        self.home.schedule(self.token);
+    }
+}
+
 impl Client {
     pub fn new(
         id: ClientId,
@@ -113,9 +123,11 @@ impl Client {
         peer: Peer,
         user: Arc<User>,
         connected_at: Duration,
+        mail: Reservation,
     ) -> Self {
         let activity = Mutex::new(Activity { last_active: connected_at, ..Activity::default() });
-        let (labels, memory, no_evict, is_doomed, mailbox) = Default::default();
+        let (labels, memory, no_evict, is_doomed) = Default::default();
+        let mailbox = Mailbox::new(Mail { replies: Reply::metered(Protocol::Resp2, mail), signal: None, held: None });
         Self {
             id,
             home,
@@ -161,7 +173,7 @@ impl Client {
 
     /// Keeps messages back until [`Self::resume`] or [`Self::release_messages`].
     pub fn hold_messages(&self) {
-        self.mailbox.rearrange(|mail| mail.held = Some(Reply::new(mail.replies.protocol)));
+        self.mailbox.rearrange(|mail| mail.held = Some(mail.replies.another()));
     }
 
     pub fn release_messages(&self) {

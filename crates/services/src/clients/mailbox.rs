@@ -4,13 +4,16 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::sync::{AtomicBool, Mutex};
 
-#[derive(Default)]
 pub struct Mailbox<M> {
     has_mail: AtomicBool,
     mail: Mutex<M>,
 }
 
 impl<M> Mailbox<M> {
+    pub fn new(mail: M) -> Self {
+        Self { has_mail: AtomicBool::new(false), mail: Mutex::new(mail) }
+    }
+
     /// Calls `notify` afterwards, unless someone has since the last [collection](Self::collect).
     pub fn deliver<T>(&self, fill: impl FnOnce(&mut M) -> T, notify: impl FnOnce()) -> T {
         let mut mail = self.mail.lock();

@@ -9,35 +9,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use bytes::Bytes;
 pub use client::{Activity, Client, ClientId, Signal};
 use parking_lot::Mutex;
 pub use pause::{Held, Pause};
-
-struct SharedMessage {
-    bytes: Box<[u8]>,
-    account: Arc<AtomicUsize>,
-}
-
-impl AsRef<[u8]> for SharedMessage {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
-impl Drop for SharedMessage {
-    fn drop(&mut self) {
-        self.account.fetch_sub(self.bytes.len(), Relaxed);
-    }
-}
 
 #[derive(Default)]
 pub struct Clients {
     all: Mutex<BTreeMap<ClientId, Arc<Client>>>,
     last_id: AtomicU64,
     memory: AtomicUsize,
-    /// Of the messages that several connections hold together.
-    shared_memory: Arc<AtomicUsize>,
 }
 
 impl Clients {
@@ -71,13 +51,7 @@ impl Clients {
 
     /// The memory of all connections.
     pub fn memory(&self) -> usize {
-        self.memory.load(Relaxed) + self.shared_memory.load(Relaxed)
-    }
-
-    /// One copy of a message for many connections. It counts among their memory until the last has sent it.
-    pub fn share(&self, message: &[u8]) -> Bytes {
-        self.shared_memory.fetch_add(message.len(), Relaxed);
-        Bytes::from_owner(SharedMessage { bytes: message.into(), account: self.shared_memory.clone() })
+        self.memory.load(Relaxed)
     }
 
     /// Records what a connection holds now, and returns whether that has grown. Only its own loop calls this.
@@ -101,15 +75,6 @@ impl Clients {
         }
         let mut clients: Vec<_> = self.list().into_iter().map(|client| (client.memory.load(Relaxed), client)).collect();
         let mut total: usize = clients.iter().map(|(memory, _)| memory).sum();
-        // Shared messages are freed only when the subscriber that is furthest behind goes, so they count as its own.
-        let behind = |client: &Client| {
-            let activity = client.activity.lock();
-            if activity.subscriptions == [0; 3] { 0 } else { activity.output_bytes }
-        };
-        if let Some((memory, client)) = clients.iter_mut().max_by_key(|(_, client)| behind(client)) {
-            let held = self.shared_memory.load(Relaxed).min(behind(client));
-            (*memory, total) = (*memory + held, total + held);
-        }
         clients.retain(|(_, client)| !client.no_evict.load(Relaxed));
         clients.sort_by_cached_key(|(memory, client)| (client.activity.lock().output_bytes > 0, *memory));
         while total > limit

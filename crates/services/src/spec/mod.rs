@@ -35,12 +35,18 @@ bitflags::bitflags! {
         const BRIEF = 1 << 17;
         /// Runs with every shard leased.
         const ALL_SHARDS = 1 << 18;
-        /// Calls `Keyspace::reserve`, and so may have to run again once there is room.
+        /// May take far more memory than its request, which it reserves with `Env::reserve`.
         const RESERVES = 1 << 19;
         /// A script that may write. Room is made first, and the session notes whether there was none.
         const MAY_WRITE = 1 << 28;
         /// Changes no key, but as in Redis waits for `CLIENT PAUSE WRITE` and is denied to read-only scripts.
         const PAUSES = 1 << 26;
+        /// Takes memory that counts as data. Room is made first, but it is not refused for lack of any.
+        const GROWS = 1 << 27;
+        /// Begins a transaction.
+        const OPENS = 1 << 22;
+        /// Runs a transaction.
+        const COMMITS = 1 << 23;
         /// Runs at once inside MULTI.
         const UNQUEUED = 1 << 20;
         /// Allowed to a RESP2 subscriber.

@@ -1,11 +1,7 @@
-//! Tracking by prefix. The changes of a batch are gathered, so that a client gets one message for each prefix.
+//! Tracking by prefix. The changes made under one hold of the shards are gathered, so that a client gets one message for each prefix.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
-
-use parking_lot::{Mutex, RwLock};
 
 use super::Tracker;
 use crate::Map;
@@ -20,45 +16,43 @@ type Listeners = Map<ClientId, Arc<Tracker>>;
 
 /// By length, so that a key is looked up once for each length in use.
 #[derive(Default)]
-struct Prefixes(BTreeMap<usize, Map<Arc<[u8]>, Listeners>>);
+pub struct Prefixes(BTreeMap<usize, Map<Arc<[u8]>, Listeners>>);
 
-impl Prefixes {
-    fn matching<'a>(&'a self, key: &'a [u8]) -> impl Iterator<Item = (&'a [u8], &'a Listeners)> {
-        self.0.range(..=key.len()).filter_map(|(&len, prefixes)| Some((&key[..len], prefixes.get(&key[..len])?)))
-    }
-}
-
+/// Keys that one loop has changed, and not yet announced.
 #[derive(Default)]
-struct Pending {
+pub struct ChangedKeys {
     /// Each with the client that need not hear of it, because it alone changed it.
     keys: Map<Box<[u8]>, Option<ClientId>>,
     bytes: usize,
 }
 
-#[derive(Default)]
-pub struct Broadcast {
-    prefixes: RwLock<Prefixes>,
-    /// Locked before `prefixes`.
-    pending: Mutex<Pending>,
-    has_pending: AtomicBool,
+impl ChangedKeys {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.bytes == 0
+    }
 }
 
-impl Broadcast {
-    /// The number of distinct prefixes.
-    pub fn prefixes(&self) -> usize {
-        self.prefixes.read().0.values().map(Map::len).sum()
+impl Prefixes {
+    fn matching<'a>(&'a self, key: &'a [u8]) -> impl Iterator<Item = (&'a [u8], &'a Listeners)> {
+        self.0.range(..=key.len()).filter_map(|(&len, prefixes)| Some((&key[..len], prefixes.get(&key[..len])?)))
     }
 
-    pub(super) fn add(&self, tracker: &Arc<Tracker>) {
-        let by_len = &mut self.prefixes.write().0;
+    /// The number of distinct prefixes.
+    pub fn count(&self) -> usize {
+        self.0.values().map(Map::len).sum()
+    }
+
+    pub(super) fn add(&mut self, tracker: &Arc<Tracker>) {
+        let by_len = &mut self.0;
         for prefix in &tracker.prefixes {
             let listeners = by_len.entry(prefix.len()).or_default().entry(prefix.clone()).or_default();
             listeners.insert(tracker.client.id, tracker.clone());
         }
     }
 
-    pub(super) fn remove(&self, tracker: &Tracker) {
-        let by_len = &mut self.prefixes.write().0;
+    pub(super) fn remove(&mut self, tracker: &Tracker) {
+        let by_len = &mut self.0;
         for prefix in &tracker.prefixes {
             let prefixes = by_len.entry(prefix.len()).or_default();
             prefixes[prefix].swap_remove(&tracker.client.id);
@@ -69,33 +63,23 @@ impl Broadcast {
         by_len.retain(|_, prefixes| !prefixes.is_empty());
     }
 
-    pub fn note(&self, settings: &Settings, key: &[u8], author: Option<ClientId>) {
-        if self.prefixes.read().matching(key).next().is_none() {
+    pub fn note(&self, settings: &Settings, pending: &mut ChangedKeys, key: &[u8], author: Option<ClientId>) {
+        if self.matching(key).next().is_none() {
             return;
         }
-        let mut pending = self.pending.lock();
         pending.keys.entry(key.into()).and_modify(|sole| *sole = sole.filter(|_| *sole == author)).or_insert(author);
         pending.bytes += key.len() + PER_KEY;
-        self.has_pending.store(true, Release);
         if pending.bytes > MAX_PENDING {
-            self.send(settings, &mut pending);
-        }
-    }
-
-    /// When this returns, all changes so far are in their mailboxes.
-    #[inline]
-    pub fn flush(&self, settings: &Settings) {
-        if self.has_pending.load(Acquire) {
-            self.send(settings, &mut self.pending.lock());
+            self.send(settings, pending);
         }
     }
 
     #[inline(never)]
-    fn send(&self, settings: &Settings, pending: &mut Pending) {
-        let (changed, prefixes) = (std::mem::take(pending).keys, self.prefixes.read());
+    pub fn send(&self, settings: &Settings, pending: &mut ChangedKeys) {
+        let changed = std::mem::take(pending).keys;
         let mut by_prefix = Map::default();
         for (key, &author) in &changed {
-            for (prefix, listeners) in prefixes.matching(key) {
+            for (prefix, listeners) in self.matching(key) {
                 by_prefix.entry(prefix).or_insert_with(|| (listeners, Vec::new())).1.push((&**key, author));
             }
         }
@@ -107,6 +91,5 @@ impl Broadcast {
                 }
             }
         }
-        self.has_pending.store(false, Release);
     }
 }

@@ -1,7 +1,7 @@
 //! Client-side caching: telling clients when what they have read is no longer true.
 //!
-//! A tracking client runs under leases, so a reply is in its buffer before anyone can change the key. Invalidations go
-//! through its mailbox, which is emptied only between replies, and so never overtake the reply that they concern.
+//! Invalidations go through a client's mailbox. That is emptied only when the replies of all its commands that have run
+//! are in its buffer, so an invalidation never overtakes the reply that it concerns.
 
 mod broadcast;
 mod tracker;
@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use broadcast::Broadcast;
-use parking_lot::RwLock;
+pub use broadcast::{ChangedKeys, Prefixes};
+use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard};
 use settings::Settings;
 pub use tracker::{Mode, Redirect, Tracker};
 
@@ -38,15 +38,22 @@ impl TrackingFlags {
     }
 }
 
+#[derive(Default)]
+pub struct Registry {
+    pub trackers: Map<ClientId, Arc<Tracker>>,
+    pub prefixes: Prefixes,
+}
+
 /// The clients that have tracking on.
 #[derive(Default)]
 pub struct Tracking {
-    pub trackers: RwLock<Map<ClientId, Arc<Tracker>>>,
+    /// Reading it writes nothing that other cores read.
+    registry: ShardedLock<Registry>,
     count: AtomicUsize,
     /// Of all shards' tables of readers together.
     pub keys: AtomicUsize,
     pub bytes: AtomicUsize,
-    pub broadcast: Broadcast,
+    prefixes: AtomicUsize,
 }
 
 impl Tracking {
@@ -59,29 +66,36 @@ impl Tracking {
         self.keys.load(Relaxed)
     }
 
+    /// The number of distinct prefixes.
+    #[inline]
+    pub fn prefixes(&self) -> usize {
+        self.prefixes.load(Relaxed)
+    }
+
+    pub fn registry(&self) -> ShardedLockReadGuard<'_, Registry> {
+        self.registry.read().expect("a panic ends the process")
+    }
+
     pub fn tracker(&self, id: ClientId) -> Option<Arc<Tracker>> {
-        self.trackers.read().get(&id).cloned()
+        self.registry().trackers.get(&id).cloned()
     }
 
-    /// Turns tracking on, or replaces its options.
-    pub fn start(&self, tracker: Tracker) {
-        let (tracker, mut trackers) = (Arc::new(tracker), self.trackers.write());
-        if let Some(earlier) = trackers.insert(tracker.client.id, tracker.clone()) {
-            self.broadcast.remove(&earlier);
+    /// Turns a client's tracking on or off, or replaces its options. Its entries in the shards' tables are swept up later.
+    pub fn set(&self, client: ClientId, tracker: Option<Tracker>) {
+        let Registry { trackers, prefixes } = &mut *self.registry.write().expect("a panic ends the process");
+        if let Some(earlier) = trackers.swap_remove(&client) {
+            prefixes.remove(&earlier);
         }
-        self.broadcast.add(&tracker);
+        if let Some(tracker) = tracker.map(Arc::new) {
+            prefixes.add(&tracker);
+            trackers.insert(client, tracker);
+        }
         self.count.store(trackers.len(), Relaxed);
-    }
-
-    /// Its entries in the shards' tables are swept up later.
-    pub fn stop(&self, client: ClientId) {
-        let mut trackers = self.trackers.write();
-        trackers.swap_remove(&client).inspect(|tracker| self.broadcast.remove(tracker));
-        self.count.store(trackers.len(), Relaxed);
+        self.prefixes.store(prefixes.count(), Relaxed);
     }
 
     /// Tells every client to drop its whole cache.
     pub fn invalidate_all(&self, settings: &Settings) {
-        self.trackers.read().values().for_each(|tracker| tracker.invalidate(settings, None));
+        self.registry().trackers.values().for_each(|tracker| tracker.invalidate(settings, None));
     }
 }

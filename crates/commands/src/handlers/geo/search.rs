@@ -10,10 +10,11 @@ use store::types::sorted_set::{Scored, SortedSet, SortedSetRef};
 
 use super::query::{Order, Query, Syntax};
 use super::{write_distance, write_point};
-use crate::handlers::algebra::{draft, store};
+use crate::handlers::algebra::{Room, draft, store};
 use crate::handlers::collection::write_pairs;
 use crate::handlers::prelude::*;
 use crate::handlers::sorted_sets::{event, limits};
+use services::Env;
 use services::spec::Positions;
 use services::words::Words;
 
@@ -60,24 +61,26 @@ fn search<'a>(cx: &mut Context, mut args: Args<'a>, syntax: Syntax<'a>) -> Resul
     let env = cx.keys.env;
     let set = cx.keys.read::<SortedSet>(key)?;
     let query = Query::read(syntax, set, args)?;
-    let found = find(set.unwrap_or_default(), &query);
+    let candidates =
+        set.map_or(0, |set| set.len()).min(query.count.map_or(usize::MAX, |count| count.saturating_mul(2)));
+    let found = find(set.unwrap_or_default(), &query, env, candidates)?;
     let Some(target) = query.target else {
         return write_pairs(cx.reply, env, found.into_iter(), false, |reply, found| write_found(reply, found, &query));
     };
+    Room::store(env, Kind::SortedSet).check_for_draft(found.iter().map(|(one, _)| one.member.len()))?;
     cx.reply.count(found.len());
     for (Scored { member, score }, distance) in found {
         let score =
             if query.stores_distance { Score::new(distance / query.unit).ok_or(Error::NotFloat)? } else { score };
         SortedSet::insert(&mut result, member, score, limits);
     }
-    cx.keys.reserve(result.heap_bytes())?;
     store(cx, target, result, event(if let Syntax::Search(_) = syntax { "geosearchstore" } else { "georadiusstore" }));
     Ok(())
 }
 
-fn find<'a>(set: SortedSetRef<'a>, query: &Query) -> Vec<Found<'a>> {
+fn find<'a>(set: SortedSetRef<'a>, query: &Query, env: Env, most: usize) -> Result<Vec<Found<'a>>> {
     let (mut found, count) = (Vec::new(), query.count.unwrap_or(usize::MAX));
-    let Some(area) = query.area() else { return found };
+    let Some(area) = query.area() else { return Ok(found) };
     let by_order = |a: &Found, b: &Found| {
         if query.order == Some(Order::Furthest) { b.1.total_cmp(&a.1) } else { a.1.total_cmp(&b.1) }
     };
@@ -86,12 +89,15 @@ fn find<'a>(set: SortedSetRef<'a>, query: &Query) -> Vec<Found<'a>> {
         found.truncate(count);
     };
     // Once `count` members are known, one that is no better than the last of them is of no interest.
-    let mut worst_kept = None;
+    let (mut worst_kept, mut room) = (None, Ok(()));
     area.search(set, |member, distance| {
+        if found.len() == found.capacity() {
+            room = env.reserve_step(2 * size_of_val(&*found), 2 * most * size_of::<Found>());
+        }
         if worst_kept.is_none_or(|worst| by_order(&(member, distance), &worst).is_lt()) {
             found.push((member, distance));
         }
-        if query.any && found.len() == count {
+        if room.is_err() || (query.any && found.len() == count) {
             return ControlFlow::Break(());
         }
         if found.len() / 2 >= count {
@@ -103,7 +109,7 @@ fn find<'a>(set: SortedSetRef<'a>, query: &Query) -> Vec<Found<'a>> {
     if query.order.is_some() {
         keep_best(&mut found);
     }
-    found
+    room.map(|()| found)
 }
 
 fn write_found(reply: &mut Reply, (Scored { member, score }, distance): Found, query: &Query) {

@@ -8,7 +8,7 @@ use settings::{EventClasses, Settings};
 use store::types::hash::{Hash, HashRef};
 use store::types::{Element, Limits};
 
-use super::collection::{Sample, Scan, write_each};
+use super::collection::{Sample, Scan, reserve_reply, write_each};
 use super::long_double::LongDouble;
 use super::prelude::*;
 use keyspace::Writer;
@@ -178,7 +178,9 @@ fn only_fields(mut args: Args<'_>) -> Result<Args<'_>> {
 }
 
 /// Writes each field's value and removes it.
-fn take_fields(reply: &mut Reply, hash: &mut Writer<Hash>, fields: Args) {
+fn take_fields(reply: &mut Reply, hash: &mut Writer<Hash>, fields: Args) -> Result<()> {
+    let lengths = fields.clone().filter_map(|field| Some(hash.view().get(field)?.value.len()));
+    reserve_reply(reply, lengths.sum::<usize>().min(hash.value().memory()))?;
     let mut is_changed = false;
     reply.array(fields.len());
     for field in fields {
@@ -188,12 +190,13 @@ fn take_fields(reply: &mut Reply, hash: &mut Writer<Hash>, fields: Args) {
     if is_changed {
         hash.changed(HDEL);
     }
+    Ok(())
 }
 
 fn hgetdel(cx: &mut Context, mut args: Args) -> Result<()> {
     let (hash, fields) = (cx.keys.write::<Hash>(args.key()?)?, only_fields(args)?);
     match hash {
-        Some(mut hash) => take_fields(cx.reply, &mut hash, fields),
+        Some(mut hash) => take_fields(cx.reply, &mut hash, fields)?,
         None => repeat(cx.reply, fields.len(), Reply::null),
     }
     Ok(())

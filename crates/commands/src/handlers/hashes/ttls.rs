@@ -225,8 +225,7 @@ fn hgetex(cx: &mut Context, mut args: Args) -> Result<()> {
         return Ok(());
     };
     if ttl.has_come() {
-        take_fields(cx.reply, &mut hash, fields);
-        return Ok(());
+        return take_fields(cx.reply, &mut hash, fields);
     }
     cx.reply.array(fields.len());
     write_each(cx.reply, env, fields.clone(), |reply, field| write_value(reply, hash.view(), field))?;

@@ -32,7 +32,7 @@ pub fn stats(cx: &Context, report: &Report, fields: &mut Fields) {
     fields.add("evicted_scripts", cx.server.scripts.cache.statistics().evicted);
     fields.add("tracking_total_keys", cx.services().tracking.keys());
     fields.add("tracking_total_items", report.sum(|shard| shard.tracked_reads));
-    fields.add("tracking_total_prefixes", cx.services().tracking.broadcast.prefixes());
+    fields.add("tracking_total_prefixes", cx.services().tracking.prefixes());
     for (reason, total) in
         ["auth", "cmd", "key", "channel", "db"].into_iter().zip(cx.services().access.journal.lock().totals)
     {
@@ -77,13 +77,14 @@ pub fn latencystats(cx: &Context, report: &Report, fields: &mut Fields) {
 
 pub fn shards(_: &Context, report: &Report, fields: &mut Fields) {
     for ShardReport { id, keys, usage, slice, stats, expiry_lag, .. } in &report.shards {
-        let ShardStats { commands, hits, misses, expired_keys, evicted_keys, .. } = stats;
+        let ShardStats { commands, own_commands, hits, misses, expired_keys, evicted_keys, .. } = stats;
+        let share = *own_commands as f64 / (*commands).max(1) as f64;
         let (memory, lag) = (usage.charged(), expiry_lag.as_millis());
         fields.add(
             format_args!("shard{}", id.0),
             format_args!(
                 "keys={keys},used_memory={memory},slice={slice},commands={commands},expiry_lag_ms={lag},hits={hits},\
-                 misses={misses},expired_keys={expired_keys},evicted_keys={evicted_keys}"
+                 misses={misses},expired_keys={expired_keys},evicted_keys={evicted_keys},owner_share={share:.3}"
             ),
         );
     }

@@ -11,7 +11,7 @@ use crate::report::Report;
 
 declare! { Server:
     /// Returns figures about the server.
-    "info" -1 [LOADING DANGEROUS ALL_SHARDS] [] => Data(info);
+    "info" -1 [LOADING DANGEROUS] [] => Data(info);
 }
 
 struct Section {

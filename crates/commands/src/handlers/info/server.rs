@@ -45,6 +45,7 @@ pub fn clients(cx: &Context, report: &Report, fields: &mut Fields) {
     fields.add("client_recent_max_input_buffer", clients.largest_input);
     fields.add("client_recent_max_output_buffer", clients.largest_output);
     fields.add("blocked_clients", clients.blocked);
+    fields.add("clients_waiting_for_memory", cx.services().budget.queue.waiters());
     fields.add("tracking_clients", cx.services().tracking.clients());
     fields.add("pubsub_clients", clients.subscribers);
     fields.add("watching_clients", clients.watching);

@@ -53,6 +53,7 @@ fn lcs(cx: &mut Context, mut args: Args) -> Result<()> {
     if (a.len() + 1).saturating_mul(b.len() + 1).saturating_mul(4) > limit {
         return Err(Error::Message("Insufficient memory, transient memory for LCS exceeds proto-max-bulk-len"));
     }
+    cx.keys.env.reserve(table::memory(a.len(), b.len(), !options.only_len))?;
     if options.only_len {
         cx.reply.count(table::length(a, b));
     } else if options.indexes {

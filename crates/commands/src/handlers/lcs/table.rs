@@ -46,6 +46,12 @@ fn fill(short: &[u8], long: &[u8], mut record: impl FnMut(u64, u64)) -> usize {
     row.iter().map(|word| word.count_zeros() as usize).sum()
 }
 
+/// The most that [`length`] takes for strings of these lengths, or with `keeps_rows` [`matches`].
+pub fn memory(a: usize, b: usize, keeps_rows: bool) -> usize {
+    let (short, row) = (a.min(b), a.max(b).div_ceil(8));
+    (short.min(256) + 1 + if keeps_rows { short } else { 0 }) * row
+}
+
 pub fn length(a: &[u8], b: &[u8]) -> usize {
     if a.len() <= b.len() { fill(a, b, |_, _| {}) } else { fill(b, a, |_, _| {}) }
 }

@@ -6,7 +6,7 @@ use store::Kind;
 use store::types::list::{End, Limits, List};
 
 use super::{event, limits, push_all, write_element};
-use crate::handlers::collection::{MUST_BE_POSITIVE, read_multiple_pop, write_pairs};
+use crate::handlers::collection::{MUST_BE_POSITIVE, read_multiple_pop, reserve_reply, write_each, write_pairs};
 use crate::handlers::prelude::*;
 use keyspace::Writer;
 use keyspace::{Timeout, Wait};
@@ -58,7 +58,7 @@ fn take(reply: &mut Reply, env: Env, list: Writer<List>, end: End, count: Option
     let taken = elements.len();
     match count {
         Some(_) => write_pairs(reply, env, elements, false, write_element)?,
-        None => elements.for_each(|element| write_element(reply, element)),
+        None => write_each(reply, env, elements, write_element)?,
     }
     remove(list, end, taken, limits(env.settings));
     Ok(())
@@ -132,7 +132,13 @@ fn rpoplpush(cx: &mut Context, mut args: Args) -> Result<()> {
 fn move_element(cx: &mut Context, source: (Key, End), target: (Key, End), timeout: Option<&[u8]>) -> Result<()> {
     let ((source, from), (target, to), limits) = (source, target, limits(cx.settings()));
     let timeout = timeout.map(|text| Timeout::from_seconds(text, cx.now())).transpose()?;
+    let env = cx.keys.env;
     let element = cx.keys.peek::<List>(source)?.and_then(|list| list.iter_toward(from.opposite()).next());
+    if let Some(len) = element.map(|element| element.with_text(<[u8]>::len)) {
+        // It is held here and in the target before it leaves the source.
+        env.reserve(2 * len)?;
+        reserve_reply(cx.reply, len)?;
+    }
     let Some(element) = element.map(|element| element.with_text(SmallVec::<[u8; 128]>::from_slice)) else {
         match timeout {
             Some(timeout) if !cx.is_atomic => return cx.block(Wait::new(&[source], Kind::List, timeout)),

@@ -117,13 +117,13 @@ fn oversized_shard(cx: &Context) -> Option<String> {
 
 fn client_buffers(cx: &Context) -> Option<String> {
     let (clients, total) = (&cx.services().clients, cx.services().clients.memory());
-    if total < NOTABLE_BYTES.max(used(cx) / 10).min(cx.services().budget.client_limit() / 2) {
+    if total < NOTABLE_BYTES.max(used(cx) / 10).min(cx.services().budget.ceiling() / 20) {
         return None;
     }
     let largest = clients.list().into_iter().max_by_key(|client| client.memory.load(Relaxed))?;
     Some(format!(
         "Client buffers: {} connections hold {}; the largest is id {} from {}, with {}. Look in CLIENT LIST for slow \
-         readers and long pipelines, or lower client-output-buffer-limit and maxmemory-clients.",
+         readers and long pipelines, or lower client-output-buffer-limit.",
         clients.count(),
         megabytes(total),
         largest.id.0,

@@ -48,9 +48,8 @@ fn usage(cx: &mut Context, mut args: Args) -> Result<()> {
     }
     args.finish()?;
     // It is neither a hit nor a miss.
-    let (env, db, shard) = (cx.keys.env, cx.keys.caller.db, cx.keys.shard(key.hash));
-    match shard.find_to_read(&env, db, key) {
-        Some(found) => cx.reply.count(shard.store.footprint(found.at)),
+    match cx.keys.locate(key) {
+        Some((store, at)) => cx.reply.count(store.footprint(at)),
         None => cx.reply.null(),
     }
     Ok(())
@@ -166,7 +165,7 @@ fn malloc_stats(cx: &mut Context, _: Args) -> Result<()> {
         let _ = writeln!(text, "{:>5}{pages:>14}{holes:>14}{tables:>14}{heap:>14}", shard.id.0);
     }
     let (services, (overhead, startup)) = (cx.services(), cx.services().budget.overhead());
-    let _ = writeln!(text, "\nconnections: {}", services.clients.memory() + services.budget.lent());
+    let _ = writeln!(text, "\nconnections: {}", services.budget.connections() + services.budget.transient());
     let _ = writeln!(text, "everything else: {overhead} ({startup} at the start)");
     let _ = writeln!(text, "resident: {}", services.host.memory().resident);
     cx.reply.text(text);

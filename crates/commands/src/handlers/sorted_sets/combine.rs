@@ -37,7 +37,7 @@ fn sources<'k>(keyspace: &'k mut Keyspace, args: &mut Args, command: &str) -> Re
         return Err(Error::text(format!("ERR at least 1 input key is needed for '{command}' command")));
     }
     let entries = keyspace.read_all_of(&args.split(count as usize)?.keys(), &[Kind::Set, Kind::SortedSet])?;
-    Ok(entries.into_iter().map(Source::either).collect())
+    Ok(entries.into_iter().map(Source::new).collect())
 }
 
 /// Reads the options and returns the result in order, and whether scores were asked for.
@@ -64,7 +64,7 @@ fn evaluate<'k>(
                     _ => return Err(Error::Syntax),
                 }
             }
-            b"WITHSCORES" if matches!(room, Room::Reply(_)) => with_scores = true,
+            b"WITHSCORES" if room.is_for_reply() => with_scores = true,
             _ => return Err(Error::Syntax),
         }
     }
@@ -81,15 +81,15 @@ fn scored<'a>(item: &'a Item) -> Scored<'a> {
 fn combine(cx: &mut Context, mut args: Args, operation: Operation) -> Result<()> {
     let env = cx.keys.env;
     let sources = sources(&mut cx.keys, &mut args, cx.command.name)?;
-    let (items, with_scores) = evaluate(sources, args, operation, Room::Reply(env))?;
+    let (items, with_scores) = evaluate(sources, args, operation, Room::reply(env))?;
     write_pairs(cx.reply, env, items.iter(), with_scores, |reply, item| write_member(reply, scored(item), with_scores))
 }
 
 fn combine_and_store(cx: &mut Context, mut args: Args, operation: Operation) -> Result<()> {
-    let (target, limits, room) = (args.key()?, limits(cx.settings()), Room::Store(cx.keys.env));
+    let (target, limits, room) = (args.key()?, limits(cx.settings()), Room::store(cx.keys.env, Kind::SortedSet));
     let mut draft = algebra::draft(cx, Kind::SortedSet);
     let (items, _) = evaluate(sources(&mut cx.keys, &mut args, cx.command.name)?, args, operation, room)?;
-    room.check_for_draft(Kind::SortedSet, items.iter().map(|item| item.member.len()))?;
+    room.check_for_draft(items.iter().map(|item| item.member.len()))?;
     items.iter().for_each(|item| _ = SortedSet::insert(&mut draft, &item.member, item.score, limits));
     cx.reply.count(items.len());
     algebra::store(cx, target, draft, event(cx.command.name));

@@ -77,16 +77,17 @@ impl<'a> Member<'a> {
 
 /// The bytes that one call may spend on delivering entries, in its reply and as pending entries. What does not fit
 /// waits for the next call.
-pub(super) struct Ration(isize);
+pub(super) struct DeliveryLimit(isize);
 
-impl Ration {
-    /// Consumers must be able to drain a full cache, so they may overdraw it a little.
+impl DeliveryLimit {
+    /// Consumers must be able to drain a full cache, so they may overdraw it.
     pub fn new(keys: &mut Keyspace) -> Result<Self> {
-        let overdraft = (keys.env.services.budget.limit() / 32).max(1 << 20);
-        match keys.room() + overdraft as isize {
-            ..=0 => Err(Error::OutOfMemory { wanted: 1 }),
-            room => Ok(Self(room.min(keys.env.longest_reply() as isize / 2))),
+        let budget = &keys.env.services.budget;
+        if budget.limit() > 0 && keys.room() < budget.least_room() {
+            return Err(Error::OutOfMemory);
         }
+        let free = budget.free().max(0) as usize / keys.env.services.shard_count() + budget.leeway();
+        Ok(Self((free.min(keys.env.longest_reply()) / 2) as isize))
     }
 
     pub fn is_spent(&self) -> bool {

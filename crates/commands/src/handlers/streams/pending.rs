@@ -5,9 +5,10 @@ use smallvec::SmallVec;
 use store::UnixMillis;
 use store::types::stream::{Delivery, End, Group, Log, Pending, Stream, StreamEntry, StreamId};
 
-use super::groups::{Member, Ration, no_key_or_group};
+use super::groups::{DeliveryLimit, Member, no_key_or_group};
 use super::parse_ids;
 use super::wire::{entry_size, parse_id, parse_interval, parse_start, write_array, write_entry, write_id};
+use crate::handlers::collection::reserve_reply;
 use crate::handlers::prelude::*;
 use keyspace::{Keyspace, Writer};
 use services::error::quoted;
@@ -178,7 +179,7 @@ fn open<'k>(keys: &'k mut Keyspace, key: Key<'k>, group: &[u8]) -> Result<Writer
 fn xclaim(cx: &mut Context, mut args: Args) -> Result<()> {
     let (key, member, now) = (args.key()?, Member::parse(&mut args)?, cx.now());
     let env = cx.keys.env;
-    Ration::new(&mut cx.keys)?;
+    DeliveryLimit::new(&mut cx.keys)?;
     let mut stream = open(&mut cx.keys, key, member.group)?;
     let min_idle = args.integer_or(Error::Message("Invalid min-idle-time argument for XCLAIM"))?;
     let ids: SmallVec<[StreamId; 8]> = args.clone().map_while(|id| parse_id(id).ok()).collect();
@@ -186,8 +187,10 @@ fn xclaim(cx: &mut Context, mut args: Args) -> Result<()> {
     let mut claim = Claim::new(member, min_idle, now);
     let last_id = claim.parse_options(args)?;
     // Naming one large entry many times multiplies the reply.
-    let entries = ids.iter().filter(|_| ids.len() > 1 && !claim.just_id).filter_map(|&id| stream.view().log.get(id));
-    env.check_reply(entries.map(entry_size).sum())?;
+    let entries = ids.iter().filter(|_| !claim.just_id).filter_map(|&id| stream.view().log.get(id));
+    let size = entries.map(entry_size).sum();
+    env.check_reply(size)?;
+    reserve_reply(cx.reply, size)?;
     member.visit(&mut stream, now, |group, log| {
         group.last_delivered = group.last_delivered.max(last_id);
         let mut claimed = Vec::new();
@@ -220,20 +223,20 @@ fn xautoclaim(cx: &mut Context, mut args: Args) -> Result<()> {
             return Err(Error::Message(BAD_COUNT));
         }
     }
-    let mut ration = Ration::new(&mut cx.keys)?;
+    let mut limit = DeliveryLimit::new(&mut cx.keys)?;
     let (mut stream, mut is_changed) = (open(&mut cx.keys, key, member.group)?, false);
     member.visit(&mut stream, now, |group, log| {
         let first_from = |group: &Group, start| Some(group.pending_from(start).next()?.id);
         let (mut claimed, mut deleted, mut next) = (Vec::new(), Vec::new(), first_from(group, start));
         for _ in 0..count * ATTEMPTS_PER_ENTRY {
-            let Some(id) = next.filter(|_| claimed.len() + deleted.len() < count && !ration.is_spent()) else { break };
+            let Some(id) = next.filter(|_| claimed.len() + deleted.len() < count && !limit.is_spent()) else { break };
             match claim.attempt(group, log, id) {
                 Outcome::Claimed(entry) => {
-                    ration.spend(if claim.just_id { 0 } else { entry_size(entry) });
+                    limit.spend(if claim.just_id { 0 } else { entry_size(entry) });
                     claimed.push(entry);
                 }
                 Outcome::Deleted => {
-                    ration.spend(0);
+                    limit.spend(0);
                     deleted.push(id);
                 }
                 Outcome::Left => {}

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use store::types::stream::{Delivery, End, Group, Log, Pending, Stream, StreamId};
 use store::{Kind, UnixMillis};
 
-use super::groups::{Member, Ration, no_key_or_group};
+use super::groups::{DeliveryLimit, Member, no_key_or_group};
 use super::wire::{parse_id, with_id_text, write_array, write_entry, write_id};
 use crate::args::Keys;
 use crate::handlers::prelude::*;
@@ -166,16 +166,15 @@ fn xreadgroup(cx: &mut Context, args: Args) -> Result<()> {
         }
         starts.push(parse_history_start(id)?);
     }
-    let (mut sections, mut ration) = (Sections::new(cx.reply), Ration::new(&mut cx.keys)?);
+    let (mut sections, mut limit) = (Sections::new(cx.reply), DeliveryLimit::new(&mut cx.keys)?);
     for (&key, start) in request.keys.iter().zip(starts) {
-        if ration.is_spent() {
+        if limit.is_spent() {
             break;
         }
         let Some(mut stream) = cx.keys.write::<Stream>(key)? else { continue };
         let before = sections.count;
         member.visit(&mut stream, now, |group, log| {
-            let reader =
-                Reader { group, log, consumer: member.consumer, count: request.count, ration: &mut ration, now };
+            let reader = Reader { group, log, consumer: member.consumer, count: request.count, limit: &mut limit, now };
             if start.is_none() && log.edge(End::Back).is_none_or(|last| last.id <= reader.group.last_delivered) {
                 return false;
             }
@@ -203,14 +202,14 @@ struct Reader<'a> {
     log: &'a Log,
     consumer: &'a [u8],
     count: usize,
-    ration: &'a mut Ration,
+    limit: &'a mut DeliveryLimit,
     now: UnixMillis,
 }
 
 impl Reader<'_> {
     fn deliver_new(self, reply: &mut Reply, needs_ack: bool) {
         let mut entries = self.log.after(self.group.last_delivered);
-        write_rationed(reply, self.count, self.ration, |reply| {
+        write_limited(reply, self.count, self.limit, |reply| {
             let entry = entries.next()?;
             self.group.advance(self.log, entry.id);
             if needs_ack {
@@ -222,7 +221,7 @@ impl Reader<'_> {
     }
 
     fn deliver_again(self, reply: &mut Reply, mut after: StreamId) {
-        write_rationed(reply, self.count, self.ration, |reply| {
+        write_limited(reply, self.count, self.limit, |reply| {
             let Pending { id, delivery, .. } = *self.group.pending_of(self.consumer, after.successor()?).next()?;
             after = id;
             if let Some(entry) = self.log.get(id) {
@@ -243,15 +242,15 @@ impl Reader<'_> {
 }
 
 /// Writes an array of up to `count` entries, one for each call of `write_next` that finds one.
-fn write_rationed(
+fn write_limited(
     reply: &mut Reply,
     count: usize,
-    ration: &mut Ration,
+    limit: &mut DeliveryLimit,
     mut write_next: impl FnMut(&mut Reply) -> Option<()>,
 ) {
     let (start, mut written, mut len) = (reply.mark(), 0, reply.len());
-    while written < count && !ration.is_spent() && write_next(reply).is_some() {
-        ration.spend(reply.len() - std::mem::replace(&mut len, reply.len()));
+    while written < count && !limit.is_spent() && write_next(reply).is_some() {
+        limit.spend(reply.len() - std::mem::replace(&mut len, reply.len()));
         written += 1;
     }
     reply.insert_at(start, |reply| reply.array(written));

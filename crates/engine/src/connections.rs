@@ -5,23 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use slab::Slab;
-
-use super::buffers::Pool;
-use super::connection::Connection;
-use super::dispatch::Dispatcher;
-use crate::{Engine, Poller, Readiness, ShardId, Token};
 use commands::Session;
-use services::Env;
 use services::clients::{Client, ClientId};
 use services::loops::Arrival;
 use services::stats::Stat;
+use services::{Env, Poller, Readiness, ShardId, Token};
+use slab::Slab;
+
+use crate::connection::{Connection, FIXED_COST, Pool};
 
 const PROTECTED_MODE: &str = "DENIED ebbcache is in protected mode: no password is set, so it serves only loopback and \
     its Unix socket. Set one with 'requirepass', or set 'protected-mode no' if the network is trusted.";
-
-/// A client that has read nothing for this long may be closed to free the removed values that its replies hold.
-const STALL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Slot {
@@ -57,25 +51,25 @@ pub struct Connections {
     timeouts: BTreeSet<(Duration, Token)>,
     /// The next slot for [`Self::sweep`].
     sweep_cursor: usize,
-    pub(super) pool: Pool,
+    pub pool: Pool,
 }
 
 impl Connections {
-    pub(super) fn new(home: ShardId, poller: Box<dyn Poller>) -> Self {
+    pub fn new(home: ShardId, poller: Box<dyn Poller>) -> Self {
         let (roster, timeouts, pool) = Default::default();
         Self { home, poller, roster, timeouts, sweep_cursor: 0, pool }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.roster.slots.is_empty()
     }
 
-    pub(super) fn has_work(&self) -> bool {
+    pub fn has_work(&self) -> bool {
         !self.roster.queue.is_empty()
     }
 
     /// Returns whether there was any news, a wake-up included.
-    pub(super) fn poll(&mut self, wait: Duration) -> bool {
+    pub fn poll(&mut self, wait: Duration) -> bool {
         let mut has_news = false;
         self.poller.poll(wait, &mut |token, news| {
             has_news = true;
@@ -85,9 +79,9 @@ impl Connections {
     }
 
     /// Takes in new connections, and queues those that have mail or whose wait has timed out.
-    pub(super) fn attend(&mut self, engine: &Engine, uptime: Duration) {
-        if let Some(notes) = engine.services().loops[self.home.index()].take_notices() {
-            notes.arrivals.into_iter().for_each(|arrival| self.admit(engine, arrival, uptime));
+    pub fn attend(&mut self, env: &Env, uptime: Duration) {
+        if let Some(notes) = env.services.loops[self.home.index()].take_notices() {
+            notes.arrivals.into_iter().for_each(|arrival| self.admit(env, arrival, uptime));
             notes.due.into_iter().for_each(|token| self.roster.schedule(token, Readiness::empty()));
         }
         for &(_, token) in self.timeouts.iter().take_while(|(until, _)| *until <= uptime) {
@@ -95,54 +89,73 @@ impl Connections {
         }
     }
 
-    pub(super) fn next_timeout(&self) -> Option<Duration> {
+    pub fn next_timeout(&self) -> Option<Duration> {
         self.timeouts.first().map(|(until, _)| *until)
     }
 
-    fn admit(&mut self, engine: &Engine, Arrival { id, mut stream, peer }: Arrival, uptime: Duration) {
+    fn admit(&mut self, env: &Env, Arrival { id, mut stream, peer }: Arrival, uptime: Duration) {
         // The loop's own copy could be older than a CONFIG SET that this client has seen finish.
-        let settings = engine.settings();
+        let settings = env.services.settings();
         let token = Token(self.roster.slots.insert(Slot::default()));
         let is_attached = stream.attach(self.home, token).is_ok();
-        let user = engine.services().access.default_user();
+        let user = env.services.access.default_user();
         let is_denied = settings.protected_mode && user.is_open() && !peer.is_local;
-        let client = Arc::new(Client::new(
-            ClientId(id),
-            engine.services().loops[self.home.index()].clone(),
-            token,
-            peer,
-            user,
-            uptime,
-        ));
+        let (home, mail) = (env.services.loops[self.home.index()].clone(), env.local.reservation());
+        let client = Arc::new(Client::new(ClientId(id), home, token, peer, user, uptime, mail));
+        let is_affordable = env.services.budget.can_afford(FIXED_COST + stream.heap_bytes());
         let refusal = match is_denied {
             true => Some(PROTECTED_MODE),
-            false => (!engine.services().clients.register(&client, settings.maxclients))
-                .then_some("ERR max number of clients reached"),
+            false if is_affordable && env.services.clients.register(&client, settings.maxclients) => None,
+            false => Some("ERR max number of clients reached"),
         };
-        let mut connection = Box::new(Connection::new(stream, Session::new(client)));
+        let mut connection = Box::new(Connection::new(stream, Session::new(client), env.local.reservation()));
+        connection.account.lasting = connection.lasting_bytes();
+        env.services.budget.recount_connection(0, connection.account.lasting);
         connection.is_dead = !is_attached;
         if let Some(refusal) = refusal {
+            self.pool.lend_reply(&mut connection.reply, env.local, true);
             connection.reply.error(refusal);
             connection.session.is_closing = true;
         }
         let stat = if refusal.is_some() { Stat::ConnectionsRejected } else { Stat::ConnectionsReceived };
-        engine.services().counters[self.home.index()].add(stat, 1);
+        env.counters.add(stat, 1);
         self.roster.slots[token.0].connection = Some(connection);
         self.roster.schedule(token, Readiness::READABLE);
     }
 
     /// Lends out the connection whose turn it is.
-    pub(super) fn take_next(&mut self) -> Option<Box<Connection>> {
-        let slot = &mut self.roster.slots[self.roster.queue.pop_front()?.0];
-        let mut connection = slot.connection.take().expect("a queued connection is in its slot");
+    #[inline]
+    pub fn take_next(&mut self) -> Option<Box<Connection>> {
+        loop {
+            let token = self.roster.queue.pop_front()?;
+            // It may have been taken out of turn.
+            if self.roster.slots.get(token.0).is_some_and(|slot| slot.is_queued && slot.connection.is_some()) {
+                return self.take(token);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn take(&mut self, token: Token) -> Option<Box<Connection>> {
+        let slot = self.roster.slots.get_mut(token.0)?;
+        let mut connection = slot.connection.take()?;
         connection.readiness |= std::mem::take(&mut slot.news);
         slot.is_queued = false;
         Some(connection)
     }
 
-    pub(super) fn put_back(&mut self, mut connection: Box<Connection>, needs_turn: bool) {
+    /// Unless it is in a batch.
+    pub fn get(&mut self, token: Token) -> Option<&mut Connection> {
+        self.roster.slots.get_mut(token.0)?.connection.as_deref_mut()
+    }
+
+    pub fn schedule(&mut self, token: Token) {
+        self.roster.schedule(token, Readiness::empty());
+    }
+
+    /// It gets a turn at the uptime `until` at the latest.
+    pub fn put_back(&mut self, mut connection: Box<Connection>, needs_turn: bool, until: Option<Duration>) {
         let token = connection.session.client.token;
-        let until = connection.session.suspension.as_ref().and_then(|suspension| suspension.until);
         self.set_timer(&mut connection, until);
         let slot = &mut self.roster.slots[token.0];
         slot.connection = Some(connection);
@@ -152,12 +165,18 @@ impl Connections {
         }
     }
 
-    pub(super) fn close(&mut self, engine: &Engine, mut connection: Box<Connection>) {
+    pub fn close(&mut self, env: &Env, mut connection: Box<Connection>) {
         self.set_timer(&mut connection, None);
-        connection.session.leave(engine.services());
-        connection.borrow(&engine.services().budget, 0);
-        engine.services().clients.unregister(&connection.session.client);
-        engine.services().loops[self.home.index()].connections.fetch_sub(1, Relaxed);
+        connection.session.leave(env.services);
+        connection.set_lagging(env, false);
+        let (budget, account) = (&env.services.budget, &mut connection.account);
+        budget.queue.leave(&mut account.standing);
+        if account.standing.has_loan() {
+            budget.queue.repay(&mut account.standing);
+        }
+        budget.recount_connection(account.lasting, 0);
+        env.services.clients.unregister(&connection.session.client);
+        env.services.loops[self.home.index()].connections.fetch_sub(1, Relaxed);
         self.roster.slots.remove(connection.session.client.token.0);
     }
 
@@ -171,44 +190,20 @@ impl Connections {
         }
     }
 
-    /// Looks after a share of the connections, so that `hz` calls cover all: idle ones, and those with slow readers.
-    pub(super) fn sweep(&mut self, engine: &Engine, env: &Env, uptime: Duration) {
+    /// Visits a share of the connections, so that `hz` calls cover all. Those that `visit` marks as dead are closed.
+    pub fn sweep(&mut self, hz: u32, mut visit: impl FnMut(&mut Connection)) {
         let capacity = self.roster.slots.capacity();
-        let removed: usize = engine.server.shards.iter().map(|cell| cell.summary.unsent_removed.load(Relaxed)).sum();
-        for _ in 0..capacity.div_ceil(env.settings.hz as usize).max(capacity.min(64)) {
+        for _ in 0..capacity.div_ceil(hz as usize).max(capacity.min(64)) {
             self.sweep_cursor = (self.sweep_cursor + 1) % capacity;
-            let slot = self.roster.slots.get_mut(self.sweep_cursor);
-            let Some(connection) = slot.and_then(|slot| slot.connection.as_mut()) else { continue };
-            let (session, idle) = (&connection.session, uptime.saturating_sub(connection.last_active));
-            let may_idle = session.suspension.is_some() || session.is_listening();
-            connection.is_dead |= !may_idle && (1..=idle.as_secs()).contains(&env.settings.timeout);
-            if removed > env.services.budget.client_limit() && idle >= STALL && connection.holds_stored_values() {
-                connection.kill(env, Stat::EvictedClients, "maxmemory-clients");
-            }
-            connection.input.shrink();
-            connection.enforce_limits(env, uptime);
-            env.services
-                .clients
-                .charge(&connection.session.client, connection.heap_bytes().saturating_sub(connection.lent));
-            if connection.is_dead {
-                self.roster.schedule(Token(self.sweep_cursor), Readiness::empty());
+            let token = Token(self.sweep_cursor);
+            if self.get(token).is_some_and(|connection| (visit(connection), connection.is_dead).1) {
+                self.schedule(token);
             }
         }
     }
 
     /// Gives every connection a turn in which to read what it has been sent.
-    pub(super) fn schedule_all(&mut self) {
+    pub fn schedule_all(&mut self) {
         (0..self.roster.slots.capacity()).for_each(|index| self.roster.schedule(Token(index), Readiness::READABLE));
-    }
-
-    /// Answers these connections from inside a command that is stuck, waiting up to `wait` for their requests. Only
-    /// commands with the flag `ALLOW_BUSY` that need no shard are run; the rest get BUSY.
-    pub fn serve_while_busy(&mut self, engine: &Engine, wait: Duration) {
-        let mut dispatcher = Dispatcher::new(engine, self.home);
-        dispatcher.runner.is_nested = true;
-        self.poll(wait);
-        let uptime = engine.services().host.uptime();
-        self.attend(engine, uptime);
-        dispatcher.serve(self, uptime);
     }
 }

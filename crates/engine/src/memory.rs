@@ -1,0 +1,182 @@
+//! Gets a connection the transient memory that it lacks, and keeps its account.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use commands::TABLE;
+use commands::admission::refuse;
+use resp::{Parser, Reservation};
+use services::Env;
+use services::budget::{Answer, Need, SMALL};
+use services::error::{Cause, Error, Result};
+use services::spec::Flags;
+use services::stats::Stat;
+use store::Policy;
+
+use crate::connection::{Connection, Eviction, Shortfall};
+use crate::reclaim;
+use crate::runner::Runner;
+
+/// A command that has been granted what it asked for this often, and still lacks memory, is refused.
+const MAX_ATTEMPTS: u32 = 12;
+/// A client that has moved no byte for this long has stopped.
+const STALL: Duration = Duration::from_secs(3);
+/// Closing a client that holds no more than this would help nobody.
+const NEGLIGIBLE: usize = 4 << 10;
+/// The kernel is asked what it holds for a connection whenever this much has been sent.
+const SENT_BETWEEN_LOOKS: usize = 256 << 10;
+
+/// Asks the queue for `wanted` bytes, and evicts if that is what it takes.
+fn ask(runner: &mut Runner, connection: &mut Connection, need: Need, eviction: &Eviction) -> Result<Reservation> {
+    let (queue, mut grant) = (&runner.services().budget.queue, runner.env().local.reservation());
+    loop {
+        let (standing, waker) = (&mut connection.account.standing, connection.session.client.clone().into());
+        let was_waiting = standing.is_waiting();
+        let outcome = match queue.ask(standing, need, waker, runner.uptime(), &mut grant) {
+            Answer::Granted => return Ok(grant),
+            Answer::Wait => {
+                runner.env().counters.add(Stat::MemoryWaits, usize::from(!was_waiting));
+                Err(Error::Deferred(Cause::Memory))
+            }
+            Answer::MakeRoom(bytes) => evict(runner, bytes, standing.claim(), eviction),
+            Answer::Refused => Err(Error::OutOfMemory),
+        };
+        if let Err(Error::OutOfMemory) = outcome {
+            queue.leave(standing);
+        }
+        outcome?;
+    }
+}
+
+/// Makes `bytes` of room for a client that has `claimed` some already, unless that would be too much or in vain.
+fn evict(runner: &mut Runner, bytes: usize, claimed: usize, eviction: &Eviction) -> Result<()> {
+    let room = runner.services().budget.room().max(0) as usize;
+    let may_evict = runner.settings().maxmemory_policy != Policy::NoEviction;
+    let evictable = if may_evict { reclaim::evictable_bytes(runner).saturating_sub(eviction.spared_bytes) } else { 0 };
+    let has_garbage = || runner.engine.server.shards.iter().any(|cell| cell.summary.has_garbage());
+    if bytes + eviction.later <= room + evictable && claimed + bytes <= room.saturating_add(eviction.most) {
+        reclaim::make_room(runner, bytes, &eviction.spared)
+    } else {
+        Err(if has_garbage() { Error::Deferred(Cause::Eviction) } else { Error::OutOfMemory })
+    }
+}
+
+/// Has the loop's next reservations draw on what the connection's command wants. `input` is the memory of its input,
+/// which the batch has.
+#[cold]
+pub fn obtain(runner: &mut Runner, connection: &mut Connection, input: usize) -> Result<()> {
+    let mut want = connection.account.want.take().expect("the caller saw it");
+    let (budget, held) = (&runner.services().budget, connection.held() + input);
+    if held <= SMALL && connection.account.standing.has_loan() {
+        budget.queue.repay(&mut connection.account.standing);
+    }
+    // What a command asks for may be far more than it needs, so it first tries with what costs no key.
+    let wanted = match want.attempts {
+        0 => want.bytes.min(budget.queue.most_without_eviction(&connection.account.standing, held).max(SMALL)),
+        _ if want.bytes > want.granted => want.bytes,
+        _ => want.granted + want.granted / 2,
+    };
+    if wanted > budget.ceiling() || want.attempts == MAX_ATTEMPTS {
+        return Err(Error::OutOfMemory);
+    }
+    let outcome = ask(runner, connection, Need { held, wanted }, &want.eviction);
+    if outcome.is_ok() {
+        (want.attempts, want.granted) = (want.attempts + 1, wanted);
+    }
+    connection.account.want = Some(want);
+    outcome.map(|grant| runner.env().local.meter.begin_credit(grant))
+}
+
+/// Reads what a connection has been sent, as far as there is memory for it.
+#[inline]
+pub fn receive(runner: &mut Runner, connection: &mut Connection, uptime: Duration) {
+    if let Err(shortfall) = connection.receive(&runner.env(), uptime) {
+        extend_input(runner, connection, shortfall, uptime);
+        runner.release();
+    }
+}
+
+#[cold]
+fn extend_input(runner: &mut Runner, connection: &mut Connection, shortfall: Shortfall, uptime: Duration) {
+    let (budget, held, arriving) = (&runner.services().budget, connection.held(), connection.arriving());
+    let harmless = budget.queue.most_without_eviction(&connection.account.standing, held);
+    // Keys go only for bytes that have really come, and never for requests that wait behind unread replies.
+    let wanted = shortfall.whole.min(harmless).max(shortfall.least);
+    let eviction = arriving.map_or_else(Eviction::default, |request| {
+        let name = connection.input.unread().split(|&byte| byte == b'\n').nth(2).unwrap_or_default();
+        let is_adopted = TABLE.find(None, name.trim_ascii_end()).is_some_and(|command| command.is(Flags::ADOPTS));
+        let copy = if is_adopted { request.bytes.min(budget.overdraft()) } else { request.bytes };
+        Eviction { most: usize::MAX, later: shortfall.whole - wanted + copy, ..Eviction::default() }
+    });
+    let is_hopeless = wanted > budget.ceiling();
+    let outcome =
+        if is_hopeless { Err(Error::OutOfMemory) } else { ask(runner, connection, Need { held, wanted }, &eviction) };
+    match (outcome, arriving) {
+        (Ok(grant), _) => {
+            connection.input.add_reserved(grant);
+            // Should it lack more, its next turn asks for that.
+            let _ = connection.receive(&runner.env(), uptime);
+        }
+        (Err(Error::OutOfMemory), Some(request)) => {
+            (connection.unwanted, connection.parser) = (request, Parser::default());
+            let _ = connection.skip_unwanted();
+            connection.input.shrink();
+            refuse(&runner.env(), &mut connection.session, &mut connection.reply, None, &Error::OutOfMemory);
+            connection.session.requests += 1;
+        }
+        (Err(_), _) => {
+            budget.note_slowed(uptime);
+            connection.is_input_held = true;
+        }
+    }
+}
+
+/// Brings the budget up to date with what a connection holds between turns.
+#[inline]
+pub fn settle(env: &Env, connection: &mut Connection, uptime: Duration) {
+    let (budget, clients) = (&env.services.budget, &env.services.clients);
+    if connection.account.sent_since_look >= SENT_BETWEEN_LOOKS && budget.limit() > 0 {
+        connection.look_at_socket(uptime);
+    }
+    if connection.input.reserved() > 0 && (connection.account.standing.has_loan() || budget.free() < 0) {
+        connection.input.shrink();
+    }
+    let (extras, lasting, held) = (connection.extra_bytes(), connection.lasting_bytes(), connection.held());
+    let (is_waiting, is_drained) = (connection.is_held || connection.is_input_held, connection.unsent() == 0);
+    let account = &mut connection.account;
+    account.extras.set(extras);
+    if !is_waiting {
+        budget.queue.leave(&mut account.standing);
+    }
+    if account.standing.has_loan() && held - account.kernel <= SMALL && is_drained {
+        budget.queue.repay(&mut account.standing);
+    }
+    if account.lasting != lasting {
+        budget.recount_connection(std::mem::replace(&mut account.lasting, lasting), lasting);
+    }
+    if clients.charge(&connection.session.client, lasting + held - account.kernel)
+        && let Some(limit) = env.settings.maxmemory_clients.limit(budget.limit())
+    {
+        env.counters.add(Stat::EvictedClients, clients.enforce_limit(limit));
+    }
+}
+
+/// Closes a client that has stopped, if others wait for what it holds. `removed` is the bytes of values that are kept
+/// only because replies hold them.
+pub fn close_if_stalled(env: &Env, connection: &mut Connection, removed: usize, uptime: Duration) {
+    let budget = &env.services.budget;
+    if budget.limit() > 0 {
+        connection.look_at_socket(uptime);
+    }
+    let is_our_doing = connection.is_held || connection.is_input_held || connection.session.suspension.is_some();
+    let is_its_turn = connection.unsent() > 0 || !is_our_doing;
+    if !is_its_turn {
+        connection.waited_until = uptime;
+    }
+    let has_stopped = uptime.saturating_sub(connection.last_active.max(connection.waited_until)) >= STALL;
+    let is_in_the_way = (budget.is_anyone_waiting(uptime) && connection.held() > NEGLIGIBLE)
+        || (removed > budget.leeway() && connection.holds_shared_values());
+    if has_stopped && is_in_the_way && !connection.session.client.no_evict.load(Relaxed) {
+        connection.kill(env, Stat::EvictedClients, "it has stopped, and others wait for the memory that it holds");
+    }
+}

@@ -1,0 +1,148 @@
+//! The parts that shards have yet to run.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+use services::ShardId;
+
+use super::log::{Cursor, Entry};
+use crate::sync::{AtomicBool, AtomicUsize, Mutex};
+
+/// A joint step's place in the order. Its shards stop there until it is lifted.
+pub struct Barrier {
+    missing: AtomicUsize,
+    is_lifted: AtomicBool,
+    /// The uptime from which anyone may lift it, so that one slow loop cannot stop the shards of others.
+    until: Duration,
+}
+
+impl Barrier {
+    pub fn new(shards: usize, until: Duration) -> Arc<Self> {
+        Arc::new(Self { missing: AtomicUsize::new(shards), is_lifted: AtomicBool::new(false), until })
+    }
+
+    /// Whether all its shards have come to it.
+    pub fn is_reached(&self) -> bool {
+        self.missing.load(Acquire) == 0
+    }
+
+    /// The step has run, or has given up its place.
+    pub fn lift(&self) {
+        self.is_lifted.store(true, Release);
+    }
+
+    /// Only for its own loop, or under the lock of one of its shards. Returns whether it is lifted now.
+    pub fn lift_if_overdue(&self, uptime: impl Fn() -> Duration) -> bool {
+        if !self.is_lifted() && uptime() >= self.until {
+            self.lift();
+        }
+        self.is_lifted()
+    }
+
+    pub fn is_lifted(&self) -> bool {
+        self.is_lifted.load(Acquire)
+    }
+}
+
+pub enum Work<P> {
+    Part(P),
+    Barrier(Arc<Barrier>),
+}
+
+struct Posted<P> {
+    /// Its ticket will be above this, and those of its publisher's earlier batches are not.
+    after: u64,
+    work: Work<P>,
+    has_arrived: bool,
+}
+
+pub enum Next<P> {
+    /// The shard's cursor is now at its ticket.
+    Part(P),
+    /// The shard stands at a barrier.
+    Stopped,
+    CaughtUp,
+}
+
+type Queue<P> = CachePadded<Mutex<VecDeque<Posted<P>>>>;
+
+/// One loop's queues, made when it first publishes.
+type Row<P> = OnceLock<Box<[Queue<P>]>>;
+
+/// A queue from each loop to each shard, so that no lock is shared by more than two.
+pub struct Inboxes<P>(Box<[Row<P>]>);
+
+impl<P> Inboxes<P> {
+    pub fn new(shards: usize) -> Self {
+        Self((0..shards).map(|_| OnceLock::new()).collect())
+    }
+
+    #[inline]
+    fn queue(&self, publisher: ShardId, shard: ShardId) -> &Queue<P> {
+        let new = || (0..self.0.len()).map(|_| Mutex::new(VecDeque::new()).into()).collect();
+        &self.0[publisher.index()].get_or_init(new)[shard.index()]
+    }
+
+    /// Gives one ticket to work for these shards, if `may` holds at that place. The cursor is then at that ticket.
+    pub fn publish(
+        &self,
+        (publisher, cursor): (ShardId, &mut Cursor),
+        shards: &[ShardId],
+        work: impl Fn(usize) -> Work<P>,
+        is_journaled: bool,
+        may: impl Fn() -> bool,
+    ) -> bool {
+        let mut entry = Entry::batch(publisher, is_journaled);
+        for (index, &shard) in shards.iter().enumerate() {
+            let posted = Posted { after: cursor.ticket(), work: work(index), has_arrived: false };
+            self.queue(publisher, shard).lock().push_back(posted);
+            entry.add_shard(shard);
+        }
+        let is_published = cursor.append(|_| may().then_some(entry));
+        if !is_published {
+            shards.iter().for_each(|&shard| _ = self.queue(publisher, shard).lock().pop_back());
+        }
+        is_published
+    }
+
+    /// Moves a shard's cursor towards the ticket `end`, which the caller has seen, as far as its next part. If the shard
+    /// is the last to come to a barrier, `ring` is called for the loop that waits for it.
+    #[inline]
+    pub fn next(
+        &self,
+        shard: ShardId,
+        at: &mut Cursor,
+        end: u64,
+        uptime: impl Fn() -> Duration,
+        ring: impl Fn(ShardId),
+    ) -> Next<P> {
+        while at.ticket() < end {
+            let entry = at.peek().expect("the caller has seen it");
+            let mut found = None;
+            if let Some(publisher) = entry.publisher_for(shard) {
+                let mut queue = self.queue(publisher, shard).lock();
+                if let Some(posted) = queue.front_mut().filter(|posted| posted.after <= at.ticket()) {
+                    if let Work::Barrier(barrier) = &posted.work {
+                        if !std::mem::replace(&mut posted.has_arrived, true)
+                            && barrier.missing.fetch_sub(1, AcqRel) == 1
+                        {
+                            ring(publisher);
+                        }
+                        if !barrier.lift_if_overdue(&uptime) {
+                            return Next::Stopped;
+                        }
+                    }
+                    found = queue.pop_front();
+                }
+            }
+            at.pass(entry);
+            if let Some(Posted { work: Work::Part(part), .. }) = found {
+                return Next::Part(part);
+            }
+        }
+        Next::CaughtUp
+    }
+}

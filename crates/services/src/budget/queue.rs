@@ -1,0 +1,248 @@
+//! The clients that wait for memory, first come first served.
+//!
+//! A waiter goes ahead as soon as what it wants is free. That alone could deadlock, since waiters hold memory too, and
+//! some want more than will ever be free. So the oldest gets a *loan*: the pool grows by all that this client holds and
+//! wants, until it has finished. A loan comes out of the overdraft, and past that out of the room for data.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use resp::{Reservation, Urgency};
+
+use super::pool::{Pool, SMALL};
+
+/// A borrower that reads slowly must not keep the rest of the overdraft from those who have waited this long.
+const SECOND_LOAN_AFTER: Duration = Duration::from_millis(100);
+/// If nobody has been able to go ahead for this long, waiters hold what the oldest needs, and it is refused.
+const DEADLOCK: Duration = Duration::from_secs(8);
+/// How many waiters that cannot go ahead are looked past.
+const LOOKAHEAD: usize = 32;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Need {
+    /// What the client has reserved already.
+    pub held: usize,
+    pub wanted: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Granted,
+    /// The client is woken when it should ask again.
+    Wait,
+    /// It is the client's turn, and it can go ahead once data has this much room.
+    MakeRoom(usize),
+    Refused,
+}
+
+/// One client's dealings with the queue.
+#[derive(Default)]
+pub struct Standing {
+    place: Option<u64>,
+    loan: Loan,
+}
+
+impl Standing {
+    pub fn is_waiting(&self) -> bool {
+        self.place.is_some()
+    }
+
+    /// What its loan has taken of the room for data.
+    pub fn claim(&self) -> usize {
+        self.loan.claim as usize
+    }
+
+    #[inline]
+    pub fn has_loan(&self) -> bool {
+        self.loan.bytes > 0
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Loan {
+    bytes: isize,
+    /// The part that counts as data.
+    claim: isize,
+}
+
+struct Waiter {
+    need: Need,
+    loan: Loan,
+    since: Duration,
+    waker: Waker,
+    is_called: bool,
+}
+
+enum Verdict {
+    Fits,
+    Lend(Loan),
+    Other(Answer),
+}
+
+#[derive(Default)]
+struct State {
+    waiters: BTreeMap<u64, Waiter>,
+    next_place: u64,
+    /// The uptime at which a large need was last met.
+    moved_at: Duration,
+    /// The loans of those who are waiting for more.
+    idle_loans: isize,
+}
+
+pub struct Queue {
+    pool: Arc<Pool>,
+    state: Mutex<State>,
+}
+
+impl Queue {
+    pub(super) fn new(pool: Arc<Pool>) -> Self {
+        Self { pool, state: Mutex::default() }
+    }
+
+    #[inline]
+    pub fn has_waiters(&self) -> bool {
+        self.pool.has_waiters.load(Relaxed)
+    }
+
+    pub fn waiters(&self) -> usize {
+        self.state.lock().waiters.len()
+    }
+
+    /// Unless the answer is [`Answer::Granted`], which fills `grant`, the client keeps its place until it
+    /// [leaves](Self::leave).
+    pub fn ask(
+        &self,
+        standing: &mut Standing,
+        need: Need,
+        waker: Waker,
+        now: Duration,
+        grant: &mut Reservation,
+    ) -> Answer {
+        let state = &mut *self.state.lock();
+        let place = *standing.place.get_or_insert_with(|| {
+            state.next_place += 1;
+            state.idle_loans += standing.loan.bytes;
+            state.next_place
+        });
+        let waiter = Waiter { need, loan: standing.loan, since: now, waker, is_called: false };
+        let waiter = state.waiters.entry(place).or_insert(waiter);
+        let was_called = std::mem::take(&mut waiter.is_called);
+        waiter.need = need;
+        self.pool.has_waiters.store(true, Relaxed);
+        let is_first = state.waiters.keys().next() == Some(&place);
+        let may_pass = is_first || was_called || standing.has_loan() || need.held + need.wanted <= SMALL;
+        let verdict = match may_pass {
+            true => self.judge(state, &state.waiters[&place], is_first, self.pool.free(), now),
+            false => Verdict::Other(Answer::Wait),
+        };
+        let loan = match verdict {
+            Verdict::Fits => standing.loan,
+            Verdict::Lend(loan) => loan,
+            Verdict::Other(answer) => return answer,
+        };
+        if need.held + need.wanted > SMALL {
+            state.moved_at = now;
+        }
+        self.remove(state, standing);
+        self.change_loan(standing, loan);
+        grant.set(need.wanted);
+        Answer::Granted
+    }
+
+    fn judge(&self, state: &State, waiter: &Waiter, is_first: bool, free: isize, now: Duration) -> Verdict {
+        let (Need { held, wanted }, before) = (waiter.need, waiter.loan);
+        let (total, wanted) = (before.bytes.max((held + wanted) as isize), wanted as isize);
+        if free - wanted >= self.pool.floor(held + wanted as usize, Urgency::CanWait) {
+            return Verdict::Fits;
+        }
+        let (loans, waited) = (self.pool.loans.load(Relaxed), now.saturating_sub(waiter.since));
+        let others = loans - before.bytes;
+        let claim = before.claim.max(others + total - self.lendable());
+        let may_borrow = match others {
+            0 => is_first || before.bytes > 0,
+            _ => claim == before.claim && (before.bytes > 0 || (held <= SMALL && waited >= SECOND_LOAN_AFTER)),
+        };
+        let (more_claim, room) = (claim - before.claim, self.pool.room.load(Relaxed));
+        // Memory past this is in buffers that are draining, or with clients that will be closed.
+        let is_sound = free + (total - before.bytes) - wanted - more_claim.min(room.max(0))
+            >= self.pool.floor(usize::MAX, Urgency::Committed) / 2;
+        let is_stuck = loans == state.idle_loans && waited.min(now.saturating_sub(state.moved_at)) > DEADLOCK;
+        match may_borrow && is_sound {
+            true if more_claim > room.max(0) => Verdict::Other(Answer::MakeRoom(more_claim as usize)),
+            true => Verdict::Lend(Loan { bytes: total, claim }),
+            false if is_stuck && held > SMALL => Verdict::Other(Answer::Refused),
+            false => Verdict::Other(Answer::Wait),
+        }
+    }
+
+    /// Data that has passed its limit has used some of the overdraft. Enough is always left to delete it.
+    fn lendable(&self) -> isize {
+        let overdraft = self.pool.overdraft.load(Relaxed);
+        (overdraft + self.pool.room.load(Relaxed).min(0)).max(overdraft / 2)
+    }
+
+    /// The most that the client could be lent on top of `held` without evicting anything.
+    pub fn most_without_eviction(&self, standing: &Standing, held: usize) -> usize {
+        ((self.lendable() + standing.loan.claim + self.pool.room.load(Relaxed).max(0)) as usize).saturating_sub(held)
+    }
+
+    /// Wakes those that could go ahead now.
+    pub fn call_waiters(&self, now: Duration) {
+        let Some(mut state) = self.state.try_lock() else { return };
+        let (mut free, mut passed, mut called) = (self.pool.free(), 0, Vec::new());
+        let mut may_lend = true;
+        for (index, (&place, waiter)) in state.waiters.iter().enumerate() {
+            match self.judge(&state, waiter, index == 0, free, now) {
+                Verdict::Fits => free -= waiter.need.wanted as isize,
+                Verdict::Lend(_) | Verdict::Other(Answer::MakeRoom(_) | Answer::Refused) if may_lend => {
+                    may_lend = false
+                }
+                // A borrower that wants more may be anywhere in the queue.
+                _ if passed >= LOOKAHEAD && state.idle_loans == 0 => break,
+                _ => {
+                    passed += 1;
+                    continue;
+                }
+            }
+            called.push(place);
+        }
+        for place in called {
+            let waiter = state.waiters.get_mut(&place).expect("it was just seen");
+            if !std::mem::replace(&mut waiter.is_called, true) {
+                waiter.waker.wake_by_ref();
+            }
+        }
+    }
+
+    #[inline]
+    pub fn leave(&self, standing: &mut Standing) {
+        if standing.place.is_some() {
+            self.remove(&mut self.state.lock(), standing);
+        }
+    }
+
+    fn remove(&self, state: &mut State, standing: &mut Standing) {
+        if let Some(waiter) = standing.place.take().and_then(|place| state.waiters.remove(&place)) {
+            state.idle_loans -= waiter.loan.bytes;
+        }
+        self.pool.has_waiters.store(!state.waiters.is_empty(), Relaxed);
+    }
+
+    pub fn repay(&self, standing: &mut Standing) {
+        let state = &mut *self.state.lock();
+        if let Some(waiter) = standing.place.and_then(|place| state.waiters.get_mut(&place)) {
+            state.idle_loans -= std::mem::take(&mut waiter.loan).bytes;
+        }
+        self.change_loan(standing, Loan::default());
+    }
+
+    fn change_loan(&self, standing: &mut Standing, loan: Loan) {
+        let before = std::mem::replace(&mut standing.loan, loan);
+        self.pool.loans.fetch_add(loan.bytes - before.bytes, Relaxed);
+        self.pool.room.fetch_sub(loan.claim - before.claim, Relaxed);
+    }
+}
