@@ -149,6 +149,11 @@ impl Link {
 
     /// An error reply is an error.
     pub fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Result<OwnedFrame> {
+        self.ask(words)?.map_err(anyhow::Error::msg)
+    }
+
+    /// The inner error is the server's refusal. After the outer one, the link is of no more use.
+    pub fn ask(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Result<OwnedFrame, String>> {
         let (mut request, mut input, mut piece) = (resp::Reply::default(), Vec::new(), [0; 16 << 10]);
         request.bulks(words);
         self.0.write_all(request.make_contiguous())?;
@@ -162,8 +167,8 @@ impl Link {
             ensure!(input.len() < MAX_REPLY, "the reply is too long");
             input.extend_from_slice(&piece[..len]);
             match decode(&input).context("the reply is not RESP")? {
-                Some((OwnedFrame::Error(text), _)) => bail!("{}", text.escape_debug()),
-                Some((frame, _)) => return Ok(frame),
+                Some((OwnedFrame::Error(text), _)) => return Ok(Err(text.escape_debug().to_string())),
+                Some((frame, _)) => return Ok(Ok(frame)),
                 None => {}
             }
         }

@@ -1,7 +1,6 @@
 //! `ebbcache ping` and `ebbcache top`, which are clients of a running server.
 
 mod link;
-mod sample;
 mod top;
 
 use std::ffi::OsString;
@@ -13,7 +12,7 @@ use crate::pinning;
 pub const HELP: &str = "
 Tools:
   ebbcache ping [OPTIONS]   Exits with 0 if the server answers PING, or else with 1
-  ebbcache top [OPTIONS]    Shows a running server's shards, live; q quits
+  ebbcache top [OPTIONS]    Shows a running server's traffic, memory and keys, live; q quits
 
 Their options:
   -h, --host <name>         [default: 127.0.0.1]
