@@ -1,5 +1,6 @@
 //! Misses of each eviction policy, as a multiple of exact LRU's in a cache of the same size.
 
+mod curve;
 mod replay;
 mod workloads;
 
@@ -20,6 +21,7 @@ Replays the workloads whose names contain any FILTER, or all of them.
   --accesses N      Stop each trace after N accesses (900000)
   --policy NAME     Only this of adaptive, lru, lfu, random; may be repeated
   --server BINARY   Also replay on this server, such as redis-server, under lru and lfu; may be repeated
+  --curve BINARY    Instead, compare MEMORY CURVE of this ebbcache with real servers of each size
   --seed N          Other hashes, samples and synthetic accesses";
 
 const POLICIES: [(&str, Policy); 4] = [
@@ -36,6 +38,7 @@ struct Options {
     accesses: usize,
     policies: Vec<(&'static str, Policy)>,
     servers: Vec<String>,
+    curve: Option<String>,
     seed: u64,
 }
 
@@ -54,6 +57,7 @@ impl Options {
                     options.policies.push(policy.ok_or_else(|| anyhow!("no policy is called {name}"))?);
                 }
                 Long("server") => options.servers.push(parser.value()?.string()?),
+                Long("curve") => options.curve = Some(parser.value()?.string()?),
                 Long("seed") => options.seed = parser.value()?.parse()?,
                 // Cargo passes this to every benchmark.
                 Long("bench") => {}
@@ -82,6 +86,13 @@ fn main() -> Result<()> {
         workloads.retain(|workload| options.filters.iter().any(|filter| workload.name.contains(filter)));
     }
     ensure!(!workloads.is_empty(), "no workload matches");
+
+    if let Some(binary) = &options.curve {
+        return options
+            .policies
+            .iter()
+            .try_for_each(|it| curve::report(&workloads, binary, &format!("allkeys-{}", it.0)));
+    }
 
     println!("Misses as a multiple of exact LRU's, from the smallest cache to the largest.");
     for &(name, policy) in &options.policies {

@@ -65,7 +65,7 @@ def prometheus(tmp_path_factory):
     with (
         server(7001, *small, "--metrics-port", 9121, "--maxmemory-policy", "allkeys-lru"),
         server(7002, *small, "--metrics-port", 9122, "--maxclients", 2),
-        server(7003, *small, "--metrics-port", 9123),
+        server(7003, *small, "--metrics-port", 9123, "--metrics-prefixes", "1"),
         background(
             *"prometheus --config.file=config --web.listen-address=127.0.0.1:9090 --storage.tsdb.path=data".split(),
             cwd=home,

@@ -234,6 +234,9 @@ pub fn refuse_words(env: &Env, session: &mut Session, reply: &mut Reply, words: 
         session.is_closing = true;
         return;
     }
+    if let Some(name) = TABLE.unknown_name(words).filter(|_| session.is_authenticated) {
+        env.counters.count_unknown(&name);
+    }
     let rejection = TABLE.reject(words);
     session.last_command = rejection.command;
     refuse(env, session, reply, rejection.command, &rejection.error);

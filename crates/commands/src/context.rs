@@ -60,7 +60,8 @@ impl<'a> Context<'a> {
         reply.urgency = keys.env.local.urgency.get();
         Self {
             may_sample: !FINE_THRESHOLDS.contains(&settings.slowlog_log_slower_than)
-                && !services.conditions().contains(Conditions::MONITORED),
+                && !services.conditions().contains(Conditions::MONITORED)
+                && !services.hot_keys.is_active(),
             due_for_reads: if services.is_paused() { Due::Hide } else { Due::Remove },
             server,
             keys,
@@ -146,7 +147,7 @@ impl<'a> Context<'a> {
     /// `weight` is the number of calls that this one stands for.
     #[inline(never)]
     fn handle_timed(&mut self, mut session: Option<&mut Session>, call: Call, weight: u32) -> Result<()> {
-        let (host, before) = (&self.services().host, self.elapsed);
+        let (host, before, written) = (&self.services().host, self.elapsed, self.reply.len());
         // A script is shown before its commands, and EXEC after.
         let is_shown_first = call.command.group == Group::Scripting;
         self.show_if(is_shown_first, session.as_deref(), call);
@@ -158,8 +159,41 @@ impl<'a> Context<'a> {
             return outcome;
         }
         self.record(call, took, weight);
+        self.charge_hot_keys(call, took, written);
         self.show_if(!is_shown_first, session.as_deref(), call);
         outcome
+    }
+
+    /// Runs the piece of a request that falls to one shard. The request is counted once, when the replies are joined.
+    #[inline(always)]
+    pub fn try_run_piece(&mut self, call: Call) -> Result<()> {
+        if self.may_sample { self.handle(None, call) } else { self.handle_piece_timed(call) }
+    }
+
+    #[inline(never)]
+    fn handle_piece_timed(&mut self, call: Call) -> Result<()> {
+        let (host, written) = (&self.services().host, self.reply.len());
+        let start = host.uptime();
+        self.handle(None, call).inspect(|()| self.charge_hot_keys(call, host.uptime() - start, written))
+    }
+
+    /// A session of HOTKEYS has just started, and must see every call.
+    pub fn follow_hot_key_session(&mut self) {
+        self.may_sample = false;
+    }
+
+    /// `written` is where the call's reply began. A script answers for its calls, and a transaction leaves it to them.
+    #[inline]
+    fn charge_hot_keys(&self, call: Call, took: Duration, written: usize) {
+        let hot_keys = &self.services().hot_keys;
+        if hot_keys.is_active() && !self.is_scripted && !call.command.is(Flags::COMMITS) {
+            let framed = |len: usize| len.checked_ilog10().unwrap_or(0) as usize + "$0\r\n".len();
+            let words: usize = call.words.iter().map(|word| framed(word.len()) + word.len() + "\r\n".len()).sum();
+            let bytes = framed(call.words.len()) + words + self.reply.len().saturating_sub(written);
+            let keys = call.key_positions().into_iter().map(|position| call.words.get(position).unwrap_or_default());
+            let shard = self.keys.shards.first().map(|shard| shard.id).unwrap_or_default();
+            hot_keys.note(shard, [took.as_nanos() as u64, bytes as u64], keys);
+        }
     }
 
     #[inline]

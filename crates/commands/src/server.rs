@@ -1,6 +1,7 @@
 //! All that commands can reach.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use keyspace::order::Cursor;
 use keyspace::snapshots::Snapshots;
@@ -8,6 +9,7 @@ use keyspace::{Blocked, Journal, Shards};
 use services::{Host, Services};
 use settings::Settings;
 
+use crate::report::{Past, Report};
 use crate::scripts::Scripts;
 use crate::table::specs;
 
@@ -18,6 +20,7 @@ pub struct Server {
     pub blocked: Blocked,
     pub snapshots: Snapshots,
     pub scripts: Scripts,
+    pub past: Past,
 }
 
 impl Server {
@@ -27,13 +30,17 @@ impl Server {
         let catalog = scripts.catalog.clone();
         let libraries = Box::new(move || catalog.libraries().iter().map(|library| library.source.to_vec()).collect());
         let start = Cursor::new(services.wall_millis());
-        Self {
+        let server = Self {
+            past: Past::default(),
             shards: Shards::new(&services, &start),
             journal: Journal::new(start),
             blocked: Blocked::default(),
             snapshots: Snapshots::new(services.shard_count(), services.wall_millis(), services.host.clone(), libraries),
             scripts,
             services,
-        }
+        };
+        server.past.reset(server.services.host.uptime());
+        Report::new(&server).inform_insight(&server.services.settings(), Duration::ZERO);
+        server
     }
 }

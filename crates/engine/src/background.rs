@@ -5,6 +5,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use commands::report::oversee_samples;
 use keyspace::{Event, Shard};
 use services::{Conditions, Env};
 use settings::Settings;
@@ -65,6 +66,9 @@ pub struct Background {
     chores: TimeShare,
     defragmentation: TimeShare,
     snapshot: TimeShare,
+    census: TimeShare,
+    /// How long the loop has slept since its last cycle.
+    pub idle: Duration,
     has_chores: bool,
     defrag: Defrag,
     /// The allocator's waste that the last pass over the heap began with. Only more than that is worth another.
@@ -102,7 +106,7 @@ impl Background {
             self.next_cycle = uptime + Duration::from_secs(1) / runner.settings().hz;
             sweep(runner, connections, uptime);
             self.cycle(runner, uptime);
-            dispatcher.wants_snapshot |= home.index() == 0 && oversee(runner, uptime);
+            dispatcher.wants_snapshot |= home.index() == 0 && oversee(runner, uptime, std::mem::take(&mut self.idle));
         }
         if self.purge_epoch != engine.services().budget.purge_epoch() {
             self.purge_epoch = engine.services().budget.purge_epoch();
@@ -126,7 +130,13 @@ impl Background {
         if engine.server.snapshots.pipe.wants_step(home) {
             self.walk_snapshot(runner, passed, is_busy);
         }
-        let has_more = self.has_chores || self.defrag != Defrag::Off || engine.server.snapshots.pipe.wants_step(home);
+        if engine.server.shards.censuses.wants_step(home) {
+            self.count_prefixes(runner, passed, is_busy);
+        }
+        let has_more = self.has_chores
+            || engine.server.shards.censuses.wants_step(home)
+            || self.defrag != Defrag::Off
+            || engine.server.snapshots.pipe.wants_step(home);
         let wait = if has_more { Duration::ZERO } else { time_until(due_at(), runner.env().now) };
         let next_look = pause_ends.map_or(self.next_cycle, |end| end.min(self.next_cycle));
         next_look.min(uptime.saturating_add(if self.is_held_up { wait.max(RETRY) } else { wait }))
@@ -141,6 +151,7 @@ impl Background {
             let shard = &mut shards[0];
             engine.server.shards.cell(shard.id).cycled_at.store(uptime.as_millis() as u64, Relaxed);
             shard.drop_stand_in();
+            shard.report_samples();
             engine.server.shards.cell(shard.id).summary.is_at_capacity.store(shard.store.is_at_capacity(), Relaxed);
             let unsent = shard.store.free_sent_values(usize::MAX);
             engine.server.shards.cell(shard.id).summary.unsent_removed.store(unsent, Relaxed);
@@ -225,6 +236,13 @@ impl Background {
         self.snapshot.spend(took);
     }
 
+    fn count_prefixes(&mut self, runner: &mut Runner, passed: Duration, is_busy: bool) {
+        let Some(limit) = self.census.grant(passed, CHORE_SHARE, SLICE, is_busy) else { return };
+        let censuses = &runner.engine.server.shards.censuses;
+        let took = work(runner, &mut self.is_held_up, limit, |shard, env| censuses.step(shard, env), |_, _, _| {});
+        self.census.spend(took);
+    }
+
     fn defragment(&mut self, runner: &mut Runner, passed: Duration, share: u32, is_busy: bool) {
         let Some(limit) = self.defragmentation.grant(passed, share, SLICE, is_busy) else { return };
         let is_heap = matches!(self.defrag, Defrag::Heap(_));
@@ -290,12 +308,13 @@ fn sweep(runner: &Runner, connections: &mut Connections, uptime: Duration) {
 }
 
 /// What one loop does for the whole server, `hz` times a second. Returns whether a snapshot is due.
-fn oversee(runner: &Runner, uptime: Duration) -> bool {
+fn oversee(runner: &Runner, uptime: Duration, idle: Duration) -> bool {
     let server = &runner.engine.server;
     let is_at_capacity = server.shards.iter().any(|cell| cell.summary.is_at_capacity.load(Relaxed));
     server.services.set_condition(Conditions::AT_CAPACITY, is_at_capacity);
     server.journal.catch_up();
     measure(runner.engine);
+    oversee_samples(server, &runner.env(), idle);
     server.snapshots.is_due(&runner.env(), uptime, server.shards.changes())
 }
 

@@ -21,7 +21,7 @@ mod reclaim;
 mod runner;
 mod worker;
 
-pub use commands::report::{CommandReport, Report};
+pub use commands::report::{CommandReport, Report, Span};
 pub use commands::{Command, commands, decoder};
 pub use engine::Engine;
 pub use keyspace::ShardReport;

@@ -193,14 +193,12 @@ fn insert(
     &Heading { db, history, .. }: &Heading,
     offset: u64,
 ) -> Result<(), LoadError> {
-    let (Shard { store, sizes, .. }, db) = (shard, Db(db as u16));
-    if store.find(db, hash, key).is_some() {
+    let db = Db(db as u16);
+    if shard.store.find(db, hash, key).is_some() {
         return Err(rdb::Error { offset, fault: Fault::Damaged("a key comes twice") }.into());
     }
-    let at = store.insert(db, hash, key, record);
-    sizes.note_database(db);
-    sizes.note_value(store.entry(at).kind, store.entry(at).value);
-    store.set_history(at, history.idle_seconds, history.frequency);
+    let at = shard.load(db, keyspace::Key { name: key, hash }, record);
+    shard.store.set_history(at, history.idle_seconds, history.frequency);
     Ok(())
 }
 

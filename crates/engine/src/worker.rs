@@ -65,7 +65,12 @@ impl<'e> Worker<'e> {
     /// Waits up to `wait` for news of the connections. Returns whether there was any, or a wake-up. If so, the loop must
     /// take a turn before it waits again.
     pub fn poll(&mut self, wait: Duration) -> bool {
-        self.connections.poll(wait)
+        if wait.is_zero() || self.runner.home.index() != 0 {
+            return self.connections.poll(wait);
+        }
+        let (start, has_news) = (self.runner.uptime(), self.connections.poll(wait));
+        self.background.idle += self.runner.uptime() - start;
+        has_news
     }
 
     fn may_end(&mut self, uptime: Duration) -> bool {

@@ -136,28 +136,33 @@ struct Level {
 
 /// The evidence on some misses. That for a span of time is the difference of two.
 #[derive(Clone, Copy, Default)]
-pub struct MissTally([Level; LEVELS]);
+pub struct MissTally {
+    /// All of them, sampled or not.
+    pub(crate) misses: u64,
+    levels: [Level; LEVELS],
+}
 
 impl MissTally {
     pub(crate) fn add(&mut self, Finding { level, cause }: Finding, weight: u32) {
-        let level = &mut self.0[usize::from(level)];
+        let level = &mut self.levels[usize::from(level)];
         level.misses[cause as usize] += u64::from(weight);
         level.searches += 1;
         level.finds += u64::from(cause != Cause::NeverWritten);
     }
 
-    /// Shares `misses` out among [`Cause::ALL`].
-    pub fn explain(&self, misses: u64) -> [u64; Cause::ALL.len()] {
-        let (mut shares, mut left) = ([0; Cause::ALL.len()], misses);
-        for (index, level) in self.0.iter().enumerate().filter(|(index, it)| *index == 0 || it.finds >= MIN_FINDS) {
-            let reached: u64 = self.0[index..].iter().flat_map(|it| it.misses).sum();
-            let searches: u64 = self.0[index..].iter().map(|it| it.searches).sum();
+    /// Shares the misses out among [`Cause::ALL`].
+    pub fn explain(&self) -> [u64; Cause::ALL.len()] {
+        let (mut shares, mut left) = ([0; Cause::ALL.len()], self.misses);
+        for (index, level) in self.levels.iter().enumerate().filter(|(index, it)| *index == 0 || it.finds >= MIN_FINDS)
+        {
+            let reached: u64 = self.levels[index..].iter().flat_map(|it| it.misses).sum();
+            let searches: u64 = self.levels[index..].iter().map(|it| it.searches).sum();
             let (scale, found) = ((1 << (2 * index)) as f64, level.misses[1..].iter().sum::<u64>());
             let scale = scale * calibration(left as f64, scale * reached as f64, searches.min(CELLS as u64) as usize);
             for (share, &misses) in shares.iter_mut().zip(&level.misses).skip(1) {
                 *share += (misses as f64 * scale.min(left as f64 / found.max(1) as f64)).round() as u64;
             }
-            left = misses.saturating_sub(shares.iter().sum());
+            left = self.misses.saturating_sub(shares.iter().sum());
         }
         shares[Cause::NeverWritten as usize] = left;
         shares
@@ -175,7 +180,8 @@ impl Sub for MissTally {
     type Output = Self;
 
     fn sub(mut self, earlier: Self) -> Self {
-        for (level, earlier) in self.0.iter_mut().zip(earlier.0) {
+        self.misses = self.misses.saturating_sub(earlier.misses);
+        for (level, earlier) in self.levels.iter_mut().zip(earlier.levels) {
             level.misses = std::array::from_fn(|cause| level.misses[cause].saturating_sub(earlier.misses[cause]));
             level.searches = level.searches.saturating_sub(earlier.searches);
             level.finds = level.finds.saturating_sub(earlier.finds);

@@ -111,6 +111,7 @@ impl Insight {
     pub(crate) fn take_in(&self, batch: &Batch, may_wait: bool) -> Option<Density> {
         let mut findings = if may_wait { self.findings.lock() } else { self.findings.try_lock()? };
         findings.curve.note_reads(batch.hits, batch.misses);
+        findings.misses.misses += batch.misses;
         for event in &batch.events {
             match *event {
                 Event::Followed { db, hash, action, now } => findings.curve.follow(db, hash, action, now),

@@ -23,13 +23,13 @@ fn bin(len: usize) -> usize {
 pub struct SizeCounts(Arc<Mutex<Vec<Option<Arc<Bins>>>>>);
 
 impl SizeCounts {
-    /// For each database and kind, by its place in [`Kind::ALL`]: the least length of each bin, with its keys.
-    pub fn sum<'a>(shards: impl Iterator<Item = &'a Self>) -> BTreeMap<(Db, usize), BTreeMap<usize, usize>> {
-        let mut sums = BTreeMap::<_, BTreeMap<_, _>>::new();
+    /// For each database, and each of [`Kind::ALL`]: the least length of each bin that has keys, with their number.
+    pub fn sum<'a>(shards: impl Iterator<Item = &'a Self>) -> BTreeMap<Db, [BTreeMap<usize, usize>; Kind::ALL.len()]> {
+        let mut sums = BTreeMap::<_, [BTreeMap<_, _>; _]>::new();
         for (db, bins) in shards.flat_map(|shard| shard.0.lock().clone().into_iter().enumerate()) {
             for (kind, bins) in bins.iter().flat_map(|bins| bins.iter().enumerate()) {
                 for (bin, keys) in bins.iter().map(|keys| keys.load(Relaxed)).enumerate().filter(|it| it.1 > 0) {
-                    *sums.entry((Db(db as u16), kind)).or_default().entry(1 << bin >> 1).or_default() += keys;
+                    *sums.entry(Db(db as u16)).or_default()[kind].entry(1 << bin >> 1).or_default() += keys;
                 }
             }
         }

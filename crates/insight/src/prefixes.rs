@@ -54,6 +54,7 @@ fn prefix_lens(key: &[u8]) -> impl Iterator<Item = usize> {
     is_numbered.then_some(word).into_iter().chain(ends)
 }
 
+#[derive(Clone)]
 pub struct Prefixes {
     pub total: Figures,
     /// Those that a setting names, which may end anywhere.
@@ -101,6 +102,13 @@ impl Prefixes {
             other.named.iter().filter(|it| it.0 == *name).for_each(|(_, figures)| *total += *figures);
         }
         other.found.iter().for_each(|(name, figures)| _ = self.found.add(name, 0.0, |total| *total += *figures));
+    }
+
+    /// Forgets the prefixes that are too small ever to stand out by their keys.
+    pub fn drop_trifles(&mut self) {
+        let (total, share) = (self.total, NOTABLE_SHARE / 20.0);
+        let is_few = self.found.iter().count() <= CAPACITY;
+        self.found.fade(1.0, |it| is_few || it.keys >= share * total.keys || it.bytes >= share * total.bytes);
     }
 
     /// The named ones and those that stand out, with the most bytes first.

@@ -83,6 +83,10 @@ impl Probe {
         self.tombstones.are_kept()
     }
 
+    pub fn insight(&self) -> &Insight {
+        &self.insight
+    }
+
     pub fn turn(&mut self, is_on: bool) {
         if is_on == self.is_on() {
             return;
@@ -128,7 +132,6 @@ impl Probe {
     /// A key that no client has written, as from a snapshot.
     #[inline]
     pub fn note_loaded(&mut self, db: Db, hash: KeyHash, contents: impl FnOnce() -> Contents, now: UnixMillis) {
-        self.note_created(db, hash);
         if self.follows(hash) {
             self.follow(db, hash, Action::Write(contents()), now);
         }
@@ -193,7 +196,6 @@ impl Probe {
     /// Hands in its events, with the shard's counts of hits and misses. If another probe is doing so, they are kept for
     /// the next time.
     pub fn report(&mut self, hits: u64, misses: u64) {
-        // Counts that have fallen have been reset.
         let since = |count: u64, before: u64| count.saturating_sub(before);
         let [hits_before, misses_before] = std::mem::replace(&mut self.counted, [hits, misses]);
         if self.is_on() {
@@ -201,6 +203,12 @@ impl Probe {
             self.batch.misses += since(misses, misses_before);
             self.hand_in(false);
         }
+    }
+
+    /// The shard's counts start again from zero. Call it before [`Insight::reset_counts`].
+    pub fn reset_counts(&mut self) {
+        self.hand_in(true);
+        self.counted = [0; 2];
     }
 
     fn hand_in(&mut self, may_wait: bool) {

@@ -6,6 +6,7 @@
 
 use indexmap::IndexMap;
 
+#[derive(Clone)]
 pub struct Ranking<V> {
     entries: IndexMap<Box<[u8]>, (f64, V), ahash::RandomState>,
     capacity: usize,

@@ -3,7 +3,9 @@
 mod access;
 mod blocked;
 mod caller;
+mod census;
 mod events;
+mod gauges;
 mod journal;
 mod key;
 mod observers;
@@ -27,7 +29,7 @@ pub use events::Event;
 pub use journal::Journal;
 pub use key::{Key, OwnedKey};
 pub use observers::Watch;
-pub use shard::{Due, Lease, Shard, ShardStats, Victims};
+pub use shard::{Due, Lease, Shard, ShardStats, Victims, eviction_settings};
 pub use shard_report::ShardReport;
 pub use shard_set::ShardSet;
 pub use shards::{ShardCell, Shards};

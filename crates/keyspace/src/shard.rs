@@ -1,13 +1,15 @@
 //! One shard: its store, who is interested in its keys, and its share of the memory.
 
+use insight::{Cause, Census, Contents, KeySizes, Probe};
 use parking_lot::{ArcMutexGuard, RawMutex};
 use services::budget::Budget;
 use services::{Env, Moment, ShardId};
 use settings::Settings;
 use store::types::hash::Hash;
-use store::{Access, Db, EvictionSettings, Found, KeyHash, Location, Store};
+use store::{Access, Db, EvictionSettings, Found, KeyHash, Location, Record, Store};
 
 use crate::events::Event;
+use crate::gauges::{Extent, Gauges};
 use crate::key::Key;
 use crate::observers::Observers;
 use crate::order::Cursor;
@@ -72,26 +74,59 @@ pub struct Shard {
     /// It has run its parts of all batches up to here.
     pub cursor: Cursor,
     pub sizes: Sizes,
+    pub gauges: Gauges,
+    pub(crate) census: Option<Box<Census>>,
     due: Vec<Location>,
     /// Holds a copy of one hash without its hidden fields, made at that count of changes.
     stand_in: Option<Box<(Store, u64)>>,
 }
 
+pub fn eviction_settings(settings: &Settings) -> EvictionSettings {
+    EvictionSettings {
+        policy: settings.maxmemory_policy,
+        samples: settings.maxmemory_samples as usize,
+        lfu_log_factor: settings.lfu_log_factor,
+        lfu_decay_minutes: settings.lfu_decay_time,
+    }
+}
+
 impl Shard {
-    pub fn new(id: ShardId, store: Store, cursor: Cursor, settings: &Settings) -> Self {
-        let (observers, stats, sizes, due) = Default::default();
-        let mut shard = Self { id, store, observers, stats, slice: 0, cursor, sizes, due, stand_in: None };
+    pub fn new(id: ShardId, store: Store, probe: Probe, cursor: Cursor, settings: &Settings) -> Self {
+        let (observers, stats, sizes, census, due, stand_in) = Default::default();
+        let gauges = Gauges { probe, key_sizes: KeySizes::default() };
+        let mut shard = Self { id, store, observers, stats, slice: 0, cursor, sizes, gauges, census, due, stand_in };
         shard.configure(settings);
         shard
     }
 
     pub fn configure(&mut self, settings: &Settings) {
-        self.store.configure_eviction(EvictionSettings {
-            policy: settings.maxmemory_policy,
-            samples: settings.maxmemory_samples as usize,
-            lfu_log_factor: settings.lfu_log_factor,
-            lfu_decay_minutes: settings.lfu_decay_time,
-        });
+        self.store.configure_eviction(eviction_settings(settings));
+        self.report_samples();
+        self.gauges.probe.turn(settings.insight);
+    }
+
+    pub fn report_samples(&mut self) {
+        self.gauges.probe.report(self.stats.hits, self.stats.misses);
+    }
+
+    /// Adds a key that no client has written, as from a snapshot. It must be absent.
+    #[inline]
+    pub fn load(&mut self, db: Db, key: Key, record: Record) -> Location {
+        let at = self.store.insert(db, key.hash, key.name, record);
+        let (entry, now) = (self.store.entry(at), self.cursor.now());
+        self.sizes.note_database(db);
+        self.sizes.note_value(entry.kind, entry.value);
+        self.gauges.note_resized(db, key, Extent::NONE, Extent::of(entry.kind, entry.value));
+        self.gauges.probe.note_loaded(db, key.hash, || Contents::at(&self.store, at), now);
+        at
+    }
+
+    #[inline(always)]
+    fn count_read(&mut self, env: &Env, db: Db, key: Key, is_hit: bool) {
+        *if is_hit { &mut self.stats.hits } else { &mut self.stats.misses } += 1;
+        if self.gauges.probe.wants(key.hash) {
+            self.gauges.sample_read(&self.store, db, key, is_hit, env.now);
+        }
     }
 
     /// Finds a key. Unless something of it is hidden, the store is the shard's own.
@@ -111,12 +146,12 @@ impl Shard {
     pub fn find_counted(&mut self, env: &Env, db: Db, key: Key, policy: Due) -> Option<(&mut Store, Found)> {
         match self.store.find_with_due(db, key.hash, key.name) {
             Some((found, due)) if !due.has_passed(env.now) => {
-                self.stats.hits += 1;
+                self.count_read(env, db, key, true);
                 return Some((&mut self.store, found));
             }
-            Some(_) if self.find_due(env, db, key, policy).is_some() => self.stats.hits += 1,
+            Some(_) if self.find_due(env, db, key, policy).is_some() => self.count_read(env, db, key, true),
             _ => {
-                self.stats.misses += 1;
+                self.count_read(env, db, key, false);
                 Event::KEY_MISS.publish(env, db, key.name);
                 return None;
             }
@@ -180,21 +215,25 @@ impl Shard {
             return self.expire_fields(env, at, max_fields);
         }
         self.stats.expired_keys += 1;
-        self.discard(env, at, Event::EXPIRED);
+        self.discard(env, at, env.services.hasher.hash(self.store.entry(at).key), Cause::Expired);
         None
     }
 
     fn expire_fields(&mut self, env: &Env, at: Location, max_fields: usize) -> Option<Location> {
         let mut slot = self.store.slot(at);
+        let before = Extent::of(slot.kind(), slot.value());
         let expired = Hash::expire(&mut slot, env.now, max_fields);
+        let key = Key::new(slot.entry().key, &env.services.hasher);
         if expired > 0 {
             self.stats.expired_fields += expired as u64;
             self.observers.key_lapsed(env, at.db, slot.entry().key);
             Event::FIELDS_EXPIRED.publish(env, at.db, slot.entry().key);
         }
         if !slot.is_empty() {
+            self.gauges.note_resized(at.db, key, before, Extent::of(slot.kind(), slot.value()));
             return Some(slot.location());
         }
+        self.gauges.note_removed(at.db, key, before, Cause::Expired, env.now);
         Event::DEL.publish(env, at.db, slot.entry().key);
         slot.remove();
         None
@@ -205,17 +244,17 @@ impl Shard {
         const ATTEMPTS: usize = 64;
         let Victims::AnyBut(spared) = victims else { return false };
         let mut candidates = (0..ATTEMPTS).map_while(|_| {
-            let at = self.store.victim()?;
-            let is_spared = !spared.is_empty() && spared.contains(&env.services.hasher.hash(self.store.entry(at).key));
+            let (at, hash) = self.store.victim_with_hash()?;
+            let is_spared = spared.contains(&hash);
             if is_spared {
                 self.store.touch(at, Access::Read);
             }
-            Some((at, is_spared))
+            Some((at, hash, is_spared))
         });
-        let Some((at, _)) = candidates.find(|(_, is_spared)| !is_spared) else { return false };
+        let Some((at, hash, _)) = candidates.find(|(.., is_spared)| !is_spared) else { return false };
         self.stats.evicted_keys += 1;
         self.report_lapse(env, at, true);
-        self.discard(env, at, Event::EVICTED);
+        self.discard(env, at, hash, Cause::Evicted);
         true
     }
 
@@ -231,8 +270,10 @@ impl Shard {
 
     /// Removes a key that no client asked to remove.
     #[inline]
-    fn discard(&mut self, env: &Env, at: Location, event: Event) {
-        let key = self.store.entry(at).key;
+    fn discard(&mut self, env: &Env, at: Location, hash: KeyHash, cause: Cause) {
+        let entry = self.store.entry(at);
+        let (key, event) = (entry.key, if cause == Cause::Evicted { Event::EVICTED } else { Event::EXPIRED });
+        self.gauges.note_removed(at.db, Key { name: key, hash }, Extent::of(entry.kind, entry.value), cause, env.now);
         self.observers.key_lapsed(env, at.db, key);
         event.publish(env, at.db, key);
         self.store.remove(at);

@@ -5,12 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
+use insight::{Insight, Probe, SizeCounts};
 use parking_lot::Mutex;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use services::{Env, Services, ShardId};
 use store::Store;
 
+use crate::census::Censuses;
 use crate::order::{Cursor, Wanted};
 use crate::shard::{Lease, Shard, Victims};
 use crate::shard_report::ShardReport;
@@ -24,6 +26,7 @@ pub struct ShardCell {
     pub report: CachePadded<Mutex<ShardReport>>,
     /// The uptime in milliseconds of its loop's last cycle.
     pub cycled_at: AtomicU64,
+    pub key_sizes: SizeCounts,
 }
 
 impl ShardCell {
@@ -51,6 +54,8 @@ impl ShardCell {
 }
 
 pub struct Shards {
+    pub insight: Arc<Insight>,
+    pub censuses: Censuses,
     cells: Box<[ShardCell]>,
     /// How many have garbage to free.
     with_garbage: CachePadded<AtomicUsize>,
@@ -59,9 +64,11 @@ pub struct Shards {
 impl Shards {
     pub fn new(services: &Services, start: &Cursor) -> Self {
         let (settings, mut rng) = (services.settings(), SmallRng::seed_from_u64(!services.seed));
+        let insight = Arc::new(Insight::new(settings.shards, services.seed, start.now()));
         let cell = |id| {
             let store = Store::new(settings.databases, services.hasher.clone(), rng.random(), start.now());
-            let shard = Arc::new(Mutex::new(Shard::new(id, store, start.clone(), &settings)));
+            let shard = Shard::new(id, store, Probe::new(insight.clone(), rng.random()), start.clone(), &settings);
+            let (key_sizes, shard) = (shard.gauges.key_sizes.counts(), Arc::new(Mutex::new(shard)));
             let (wanted, summary, cycled_at) = Default::default();
             ShardCell {
                 shard,
@@ -69,9 +76,12 @@ impl Shards {
                 summary,
                 report: Mutex::new(ShardReport { id, ..ShardReport::default() }).into(),
                 cycled_at,
+                key_sizes,
             }
         };
-        Self { cells: services.shard_ids().map(cell).collect(), with_garbage: CachePadded::default() }
+        let (cells, censuses) =
+            (services.shard_ids().map(cell).collect(), Censuses::new(settings.shards, insight.clone()));
+        Self { insight, censuses, cells, with_garbage: CachePadded::default() }
     }
 
     #[inline]
@@ -102,6 +112,9 @@ impl Shards {
         }
         shard.settle(&env.services.budget);
         shard.observers.readers.report(env);
+        if shard.gauges.probe.has_events() {
+            shard.report_samples();
+        }
         cell.report.lock().update(shard, usage);
         let had_garbage = cell.summary.has_garbage();
         let has_new_work = cell.summary.update(shard, usage, env);

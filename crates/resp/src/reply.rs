@@ -152,6 +152,11 @@ impl Reply {
         self.double_text(DoubleText::new(value).as_bytes());
     }
 
+    /// An estimate of a share, without digits that would mean nothing.
+    pub fn rounded(&mut self, value: f64) {
+        self.double((value * 1e4).round() / 1e4);
+    }
+
     /// A double that the caller has already printed.
     pub fn double_text(&mut self, text: &[u8]) {
         if self.is_resp3() { self.line(b',', text) } else { self.bulk(text) }

@@ -14,7 +14,7 @@ use store::{KeyHash, KeyHasher, UnixMillis};
 
 use crate::budget::Budget;
 use crate::clients::{Clients, Pause};
-use crate::diagnostics::{LatencyEvents, Monitors, SlowLog};
+use crate::diagnostics::{HotKeys, LatencyEvents, Monitors, SlowLog};
 use crate::loops::LoopHandle;
 use crate::pubsub::PubSub;
 use crate::spec::Specs;
@@ -57,6 +57,7 @@ pub struct Services {
     pub monitors: Monitors,
     pub slowlog: SlowLog,
     pub latency: LatencyEvents,
+    pub hot_keys: HotKeys,
     pub is_active_expiry_off: AtomicBool,
     settings: Mutex<Arc<Settings>>,
     settings_version: AtomicU64,
@@ -81,6 +82,7 @@ impl Services {
             pause: Pause::default(),
             monitors: Monitors::default(),
             slowlog: SlowLog::default(),
+            hot_keys: HotKeys::new(settings.shards),
             latency: LatencyEvents::default(),
             is_active_expiry_off: AtomicBool::new(false),
             settings: Mutex::new(Arc::new(settings)),

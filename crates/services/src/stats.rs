@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use insight::Ranking;
 use parking_lot::Mutex;
 
 use crate::Map;
@@ -11,6 +12,8 @@ use crate::diagnostics::{Histogram, RateSamples};
 
 /// Scripts can make up error codes, so their number is bounded.
 const MAX_ERROR_CODES: usize = 128;
+
+const MAX_UNKNOWN_COMMANDS: usize = 64;
 
 /// A number that one thread adds to, and any may read or reset.
 #[derive(Default)]
@@ -93,13 +96,22 @@ pub struct Counters {
     pub commands: Box<[CommandCounters]>,
     /// By the first word of the error.
     pub errors: Mutex<Map<Box<str>, u64>>,
+    /// The most frequent, by name.
+    pub unknown_commands: Mutex<Ranking<u64>>,
     pub rates: Mutex<RateSamples>,
 }
 
 impl Counters {
     pub fn new(commands: usize) -> Self {
         let commands = (0..commands).map(|_| CommandCounters::default()).collect();
-        Self { stats: Default::default(), commands, errors: Mutex::default(), rates: Mutex::default() }
+        let unknown_commands = Ranking::new(MAX_UNKNOWN_COMMANDS).into();
+        Self {
+            stats: Default::default(),
+            commands,
+            errors: Mutex::default(),
+            unknown_commands,
+            rates: Mutex::default(),
+        }
     }
 
     pub fn sample_rates(&self, uptime: Duration) {
@@ -130,7 +142,16 @@ impl Counters {
         }
     }
 
+    /// What does not look like a command's name may be stray data or a password, and is not kept.
+    pub fn count_unknown(&self, name: &[u8]) {
+        let is_fit = |byte: &u8| byte.is_ascii_alphabetic() || b"._-|".contains(byte);
+        let is_name = (1..=40).contains(&name.len()) && name.iter().all(is_fit);
+        let name = if is_name { name.to_ascii_lowercase() } else { b"(other)".into() };
+        self.unknown_commands.lock().add(&name, 1.0, |count| *count += 1);
+    }
+
     pub fn reset(&self) {
+        *self.unknown_commands.lock() = Ranking::new(MAX_UNKNOWN_COMMANDS);
         let commands = self.commands.iter().flat_map(|it| [&it.calls, &it.nanos, &it.rejected, &it.failed]);
         self.stats.iter().chain(commands).for_each(Counter::reset);
         self.commands.iter().for_each(|command| command.latency.reset());

@@ -180,6 +180,10 @@ settings! {
     "Monitoring" {
         /// The port of `/metrics`, `/livez` and `/readyz`, on the addresses that `bind` has at start. 0 turns it off.
         metrics_port: u16 = "0", Integer(0, 65535), [START_ONLY];
+        /// Sample keys and traffic, for MEMORY CURVE, MISSES and PREFIXES and for HOTKEYS TOP.
+        insight: bool = "yes", Switch;
+        /// Key prefixes that get series in the metrics, and always a row in MEMORY PREFIXES.
+        metrics_prefixes: Vec<String> = "", Words("prefixes", |_| true);
         /// Microseconds from which a command enters SLOWLOG. -1 turns the log off.
         slowlog_log_slower_than: i64 = "10000", Integer(-1, UNBOUNDED), "commandlog-execution-slower-than";
         /// The number of entries that SLOWLOG keeps.

@@ -24,7 +24,7 @@ pub mod types;
 mod value;
 
 pub use entries::Entry;
-pub use eviction::{Access, EvictionSettings, Miniature, Row, frequency_after, push_frugally};
+pub use eviction::{Access, EvictionSettings, Miniature, Row, frequency_gain, push_frugally};
 pub use frozen::{Frozen, OldValues, Pacer};
 pub use hash::{KeyHash, KeyHasher};
 pub use policy::Policy;

@@ -185,6 +185,12 @@ impl<'a> Slot<'a> {
         }
     }
 
+    /// With its accounts brought up to date.
+    pub fn store(&mut self) -> &Store {
+        self.settle();
+        self.store
+    }
+
     /// Removes the key. The slot must not be used afterwards.
     pub fn remove(&mut self) {
         self.settle();

@@ -1,6 +1,9 @@
 //! Reading and changing the settings.
 
+use std::time::Duration;
+
 use super::prelude::*;
+use crate::report::Report;
 use services::users::Requirement;
 use services::{Map, glob};
 
@@ -48,7 +51,11 @@ fn set(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<()> {
         cx.services().access.require(requirement);
     }
     cx.keys.shards.iter_mut().for_each(|shard| shard.configure(&settings));
+    if !settings.insight {
+        cx.server.shards.insight.clear(cx.now());
+    }
     cx.services().replace_settings(settings);
+    Report::new(cx.server).inform_insight(&cx.services().settings(), Duration::ZERO);
     cx.reply.ok();
     Ok(())
 }
@@ -65,7 +72,12 @@ fn rewrite(cx: &mut Context, _: Args) -> Result<()> {
 
 fn resetstat(cx: &mut Context, _: Args) -> Result<()> {
     cx.services().counters.iter().for_each(|counters| counters.reset());
-    cx.keys.shards.iter_mut().for_each(|shard| shard.stats = Default::default());
+    for shard in cx.keys.shards.iter_mut() {
+        shard.stats = Default::default();
+        shard.gauges.probe.reset_counts();
+    }
+    cx.server.shards.insight.reset_counts(&cx.settings().metrics_prefixes);
+    cx.server.past.reset(cx.services().host.uptime());
     cx.services().budget.reset_peak();
     cx.services().access.journal.lock().totals = Default::default();
     cx.server.scripts.cache.reset_statistics();

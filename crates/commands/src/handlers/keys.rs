@@ -32,7 +32,7 @@ declare! { Generic:
     "object" -2 [] [] => Data(container);
     /// Returns how a value is stored.
     "object|encoding" 3 [READONLY] [INSPECT.at(2)] => Data(object_encoding);
-    /// Returns a key's access counter, under an LFU policy.
+    /// Returns a key's access counter, under an LFU or adaptive policy.
     "object|freq" 3 [READONLY] [INSPECT.at(2)] => Data(object_freq);
     /// Returns the seconds since a key was used.
     "object|idletime" 3 [READONLY] [INSPECT.at(2)] => Data(object_idletime);
@@ -170,9 +170,16 @@ fn untracked(what: &str) -> Error {
 }
 
 fn object_freq(cx: &mut Context, args: Args) -> Result<()> {
-    let is_tracked = cx.settings().maxmemory_policy.uses_frequency();
+    let (policy, log_factor) = (cx.settings().maxmemory_policy, cx.settings().lfu_log_factor);
+    // The adaptive use count stops too soon to tell the hottest keys apart.
+    let accesses = args
+        .peek()
+        .filter(|_| policy.is_adaptive())
+        .map(|it| cx.server.shards.insight.accesses_of(cx.keys.caller.db, it));
+    let heat = store::frequency_gain(accesses.unwrap_or(0), log_factor);
     object_figure(cx, args, |store, at| {
-        if is_tracked { Ok(store.frequency(at).into()) } else { Err(untracked("not selected, access frequency")) }
+        let frequency = policy.uses_frequency().then(|| store.frequency(at).saturating_add(heat).into());
+        frequency.ok_or_else(|| untracked("not selected, access frequency"))
     })
 }
 

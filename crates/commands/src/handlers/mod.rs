@@ -18,6 +18,7 @@ mod functions;
 mod geo;
 mod hashes;
 mod help;
+mod hot_keys;
 mod hyperloglog;
 mod increments;
 mod info;
@@ -63,6 +64,7 @@ pub const FAMILIES: &[&[Command]] = &[
     geo::search::COMMANDS,
     hashes::COMMANDS,
     hashes::ttls::COMMANDS,
+    hot_keys::COMMANDS,
     hyperloglog::COMMANDS,
     increments::COMMANDS,
     bounded_increments::COMMANDS,

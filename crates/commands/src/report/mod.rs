@@ -1,6 +1,8 @@
 //! The server's figures, gathered in one place for INFO, MEMORY and the metrics.
 
 mod memory;
+mod recent;
+mod sampling;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,6 +11,8 @@ use std::time::Duration;
 use keyspace::snapshots::Persistence;
 use keyspace::{Keyspace, ShardReport};
 pub use memory::MemoryReport;
+pub use recent::{Activity, Past, Span};
+pub use sampling::{insight_of, oversee_samples, readings};
 use services::Conditions;
 use services::diagnostics::{Distribution, Rates};
 use services::spec::{Spec, Topic};
@@ -163,6 +167,17 @@ impl<'e> Report<'e> {
             .map(report)
             .filter(|it| it.calls + it.rejected + it.failed > 0)
             .collect()
+    }
+
+    /// The calls of commands that do not exist, by name.
+    pub fn unknown_commands(&self) -> BTreeMap<String, u64> {
+        let mut commands = BTreeMap::new();
+        for counters in &self.server.services.counters {
+            for (name, calls) in counters.unknown_commands.lock().iter() {
+                *commands.entry(String::from_utf8_lossy(name).into()).or_default() += calls;
+            }
+        }
+        commands
     }
 
     /// The number of error replies with each code.

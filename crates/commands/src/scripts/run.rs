@@ -160,6 +160,7 @@ impl script::Host for Bridge<'_> {
     fn call(&mut self, command: script::Command, reply: &mut Reply) {
         let (words, env) = (words_of(command), self.keys.env);
         let Some(command) = TABLE.resolve(words) else {
+            TABLE.unknown_name(words).inspect(|name| env.counters.count_unknown(name));
             let named = TABLE.reject(words).command;
             let text = named.map_or(
                 "Unknown Redis command called from script",

@@ -142,6 +142,15 @@ impl Table {
         if command.has_subcommands && words.len() > 1 { self.find(Some(command), words.get(1)?) } else { Some(command) }
     }
 
+    /// The name of the command or subcommand that `words` call, if there is none such.
+    #[cold]
+    pub fn unknown_name(&self, words: Words) -> Option<Vec<u8>> {
+        let parts = 1 + usize::from(self.find(None, words.get(0)?).is_some());
+        let name =
+            || words.iter().take(parts).map(|word| &word[..word.len().min(MAX_QUOTED)]).collect::<Vec<_>>().join(&b'|');
+        self.named_by(words).is_none().then(name)
+    }
+
     #[cold]
     pub fn reject(&'static self, words: Words) -> Rejection {
         let (command, name) = (self.named_by(words), words.get(0).unwrap_or_default());

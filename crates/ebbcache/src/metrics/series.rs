@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use engine::{CommandReport, Engine, Report, ShardReport, Stat};
+use engine::{CommandReport, Engine, Report, ShardReport, Span, Stat};
+use insight::{Cause, Figures, SCALES};
 use prometheus::TextEncoder;
 use prometheus::proto::MetricType::{self, COUNTER, GAUGE, HISTOGRAM};
 use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily};
@@ -30,6 +31,15 @@ const BY_COMMAND: &[Row<CommandReport>] = &[
     ("commands_total", "Calls that ran.", |it| it.calls as f64),
     ("commands_failed_total", "Calls that ran and gave an error.", |it| it.failed as f64),
     ("commands_rejected_total", "Calls refused before they ran.", |it| it.rejected as f64),
+];
+
+const BY_PREFIX: &[Row<Figures>] = &[
+    ("prefix_keys", "Keys that begin with the prefix.", |it| it.keys),
+    ("prefix_bytes", "Their memory.", |it| it.bytes),
+    ("prefix_without_ttl_bytes", "The memory of those without a TTL.", |it| it.bytes_without_ttl),
+    ("prefix_hits_total", "Reads that found such a key.", |it| it.hits),
+    ("prefix_misses_total", "Reads that did not.", |it| it.misses),
+    ("prefix_evictions_total", "Such keys evicted.", |it| it.evictions),
 ];
 
 const TOTALS: &[(&str, &str, Stat)] = &[
@@ -146,6 +156,24 @@ impl Families {
         self.add("db_keys_expiring", "Keys with a TTL.", databases.iter().map(|(db, it)| of(db, it.expiring)));
     }
 
+    fn insight(&mut self, report: &Report, settings: &Settings) {
+        let points = report.insight().curve().into_iter().flatten().zip(SCALES);
+        let ratios = points.map(|(point, scale)| sample(&[("scale", &scale.to_string())], point.hit_ratio));
+        self.add("curve_hit_ratio", "The hit ratio with maxmemory times the scale.", ratios);
+        let causes = report.recent(Span::Minute).tally.explain();
+        let total = causes.iter().sum::<u64>().max(1) as f64;
+        let shares = Cause::ALL.map(|it| sample(&[("cause", it.name())], causes[it as usize] as f64 / total));
+        self.add("miss_cause_ratio", "The share of the last minute's misses that had the cause.", shares);
+        let mut prefixes = report.prefixes().map(|it| it.named).unwrap_or_default();
+        prefixes.retain(|(prefix, _)| settings.metrics_prefixes.iter().any(|named| *named.as_bytes() == **prefix));
+        for (name, help, figure) in BY_PREFIX {
+            let of = |(prefix, it): &(Box<[u8]>, _)| {
+                sample(&[("prefix", &String::from_utf8_lossy(prefix))], figure(it).round())
+            };
+            self.add(name, help, prefixes.iter().map(of));
+        }
+    }
+
     fn memory(&mut self, report: &Report, settings: &Settings) {
         let memory = report.memory();
         for (name, help, bytes) in [
@@ -203,6 +231,9 @@ pub fn render(engine: &Engine) -> String {
     families.server(engine, &report, &settings);
     families.commands(&report, &settings);
     families.keys(&report);
+    if settings.insight {
+        families.insight(&report, &settings);
+    }
     families.memory(&report, &settings);
     families.clients(&report, &settings);
     families.snapshots(&report);

@@ -75,3 +75,32 @@ fn gaps_and_swollen_buffers_are_found() {
     deaf.send(std::iter::once("MGET").chain(std::iter::repeat_n("key:0", 30_000)));
     assert_finds(&mut client, "Client buffers: 2 connections");
 }
+
+#[test]
+fn few_hits_under_constant_eviction_are_explained() {
+    let server = start("--shards 2 --maxmemory 16mb --maxmemory-policy allkeys-adaptive");
+    let mut client = server.client();
+    crate::insight::serve(&mut client, 0..10_000, |step| if step % 100 == 0 { 0 } else { step as u64 });
+    assert_finds(&mut client, "of keys that had not been written, so more memory would not help");
+    client.run("CONFIG RESETSTAT");
+    assert!(!client.run("MEMORY DOCTOR").text().contains("Low hit ratio"));
+}
+
+#[test]
+fn bytes_without_a_ttl_are_found_and_no_policy_that_would_lose_them_is_advised() {
+    let server = start("--shards 2 --maxmemory 64mb --maxmemory-policy volatile-lru");
+    let mut client = server.client();
+    client.pipeline((0..5000).map(|key| words(format!("SET session:{key} x EX {}", 1000 + key))));
+    assert_finds(&mut client, "No memory problems");
+    fill(&mut client, "jobs:done", 20, 1 << 20);
+    assert_finds(&mut client, "Most of the rest is under \"jobs:done:\"");
+    assert!(!client.run("MEMORY DOCTOR").text().contains("allkeys"));
+}
+
+#[test]
+fn a_limit_without_its_unit_is_found() {
+    assert_finds(
+        &mut start("--maxmemory 512 --maxmemory-policy allkeys-lru").client(),
+        "Tiny limit: maxmemory is 512 bytes",
+    );
+}

@@ -7,6 +7,7 @@ mod doctor;
 mod expiry;
 mod faults;
 mod functions;
+mod insight;
 mod lifecycle;
 mod limits;
 mod memory;

@@ -176,3 +176,24 @@ fn the_redis_exporter_scrapes_without_errors() {
     assert!(metrics.contains("redis_exporter_last_scrape_error{err=\"\"} 0"));
     assert!(!exporter.log().contains("level=error"), "{}", exporter.log());
 }
+
+#[test]
+fn the_curve_the_causes_and_only_the_named_prefixes_are_in_the_metrics() {
+    let (server, port) = start_with_metrics("--maxmemory 64mb --metrics-prefixes user:");
+    let mut client = server.client();
+    ["user", "secret"].into_iter().for_each(|prefix| fill(&mut client, prefix, 1000, 100));
+    client.pipeline((0..2000).map(|key| ["GET".into(), format!("user:{key}")]));
+    let mut metrics = String::new();
+    wait_until("the keys are counted", || {
+        metrics = get(&port, "/metrics").1;
+        total(&metrics, "ebbcache_prefix_keys") == 1000.0
+    });
+    for line in [
+        r#"curve_hit_ratio{scale="4"} 0.5"#,
+        r#"miss_cause_ratio{cause="never_written"} 1"#,
+        r#"prefix_misses_total{prefix="user:"} 1000"#,
+    ] {
+        assert!(metrics.contains(line), "{line} is not in {metrics}");
+    }
+    assert!(!metrics.contains("secret"));
+}

@@ -201,10 +201,9 @@ fn run_step(cx: &mut Context, whole: Call, step: &Step, held: Option<usize>) -> 
     }
 }
 
-/// The pieces of a request are counted once, when their replies are joined.
 #[inline(always)]
 fn attempt(cx: &mut Context, call: Call, step: &Step) -> Result<()> {
-    if step.piece.is_none() { cx.try_run(None, call) } else { cx.handle(None, call) }
+    if step.piece.is_none() { cx.try_run(None, call) } else { cx.try_run_piece(call) }
 }
 
 #[cold]

@@ -70,7 +70,7 @@ impl Cache {
     pub fn reset_counts(&mut self) {
         self.probe.report(self.hits, self.missed());
         (self.hits, self.misses) = Default::default();
-        self.probe.report(0, 0);
+        self.probe.reset_counts();
         self.insight.reset_counts(&[]);
     }
 

@@ -111,7 +111,7 @@ fn misses_are_shared_out_among_their_causes() {
     for (step, pace) in [(evenly, PACE), (evenly, 1_000_000), (by_hot_keys, PACE), (by_hot_keys, 1_000_000)] {
         let mut cache = Cache::new(LIMIT, AllKeysAdaptive, pace, 1);
         run(&mut cache, 0..400_000, step);
-        let (told, truth) = (cache.insight.misses().explain(cache.missed()), cache.misses);
+        let (told, truth) = (cache.insight.misses().explain(), cache.misses);
         let is_close = told.iter().zip(truth).all(|(a, b)| a.abs_diff(b) < cache.missed() * 3 / 100);
         assert!(is_close, "{told:?} for {truth:?} at {pace} a second");
     }

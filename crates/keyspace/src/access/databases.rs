@@ -88,10 +88,17 @@ impl Keyspace<'_> {
 
     /// Empties a database at once. Its memory is freed in slices afterwards.
     pub fn flush(&mut self, db: Db) {
+        let had_keys = self.in_db(db).count() > 0;
         self.touch_observed(db);
         for shard in self.shards.iter_mut() {
             shard.observers.changes += shard.store.db_stats(db).keys as u64;
             shard.store.flush(db);
+            shard.gauges.key_sizes.flush(db);
+        }
+        let is_all = self.shards.iter().all(|shard| shard.store.is_empty());
+        if had_keys {
+            self.shards.iter_mut().for_each(|shard| shard.gauges.probe.note_flushed(is_all));
+            self.shards[0].gauges.probe.insight().flush((!is_all).then_some(db));
         }
     }
 
@@ -110,8 +117,10 @@ impl Keyspace<'_> {
         for shard in self.shards.iter_mut() {
             shard.observers.changes += 1;
             shard.store.swap(a, b);
+            shard.gauges.key_sizes.swap(a, b);
             shard.sizes.note_database(a.max(b));
         }
+        self.shards[0].gauges.probe.insight().swap(a, b);
         self.invalidate_all();
         [a, b].into_iter().for_each(|db| self.touch_observed(db));
     }

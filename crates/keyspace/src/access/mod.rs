@@ -4,6 +4,7 @@
 mod databases;
 mod writer;
 
+use insight::Cause;
 use rand::rngs::SmallRng;
 use services::Env;
 use services::error::{Error, Result};
@@ -191,7 +192,7 @@ impl<'a> Keyspace<'a> {
     #[inline]
     pub fn write_any<'k>(&'k mut self, key: Key<'k>) -> Option<Writer<'k>> {
         let (shard, env, found) = self.open(key);
-        Some(Writer::new(shard, env, key.name, found?, false))
+        Some(Writer::new(shard, env, key, found?, false))
     }
 
     #[inline(always)]
@@ -208,7 +209,7 @@ impl<'a> Keyspace<'a> {
             return Self::existing(shard, env, key, found);
         }
         let found = insert(shard, db, key, Record::new(T::KIND, Payload::EMPTY));
-        let mut writer = Writer::new(shard, env, key.name, found, true).never_empty(T::KIND == Kind::String);
+        let mut writer = Writer::new(shard, env, key, found, true).never_empty(T::KIND == Kind::String);
         T::initialize(&mut writer);
         Ok(writer)
     }
@@ -218,7 +219,7 @@ impl<'a> Keyspace<'a> {
         if found.kind() != T::KIND {
             return Err(Error::WrongType);
         }
-        Ok(Writer::new(shard, env, key.name, found, false).never_empty(T::KIND == Kind::String))
+        Ok(Writer::new(shard, env, key, found, false).never_empty(T::KIND == Kind::String))
     }
 
     /// Replaces whatever the key holds with `record`, which is not empty. The caller announces the event.
@@ -227,7 +228,7 @@ impl<'a> Keyspace<'a> {
         let (db, kind) = (self.caller.db, record.kind);
         let (shard, env, found) = self.open(key);
         let mut writer = if let Some(found) = found {
-            let mut writer = Writer::new(shard, env, key.name, found, false);
+            let mut writer = Writer::new(shard, env, key, found, false);
             if !env.settings.notify_keyspace_events.is_empty() {
                 writer.announce(Event::OVERWRITTEN);
                 if writer.kind() != kind {
@@ -238,7 +239,7 @@ impl<'a> Keyspace<'a> {
             writer
         } else {
             let found = insert(shard, db, key, record);
-            Writer::new(shard, env, key.name, found, true)
+            Writer::new(shard, env, key, found, true)
         };
         writer.changed_quietly();
         writer.never_empty(kind == Kind::String)
@@ -247,13 +248,18 @@ impl<'a> Keyspace<'a> {
     /// Removes a key, with the event `del`. Returns whether it existed.
     #[inline]
     pub fn delete(&mut self, key: Key) -> bool {
-        self.write_any(key).map(Writer::delete).is_some()
+        let (db, now, existed) = (self.caller.db, self.env.now, self.write_any(key).map(Writer::delete).is_some());
+        if !existed {
+            self.shard(key.hash).gauges.probe.note_unwanted(db, key.hash, now);
+        }
+        existed
     }
 
     /// Removes a key and returns what it held. The caller announces the event.
     pub fn take(&mut self, key: Key) -> Option<Record<'static>> {
         let db = self.caller.db;
         let (shard, env, found) = self.open(key);
+        shard.gauges.note_removal(&shard.store, found?.at, key, Cause::Deleted, env.now);
         let record = shard.store.take(found?.at);
         shard.observers.key_changed(env, db, key.name);
         Some(record)

@@ -3,10 +3,13 @@
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
+use insight::Cause;
 use store::types::Type;
 use store::{Found, Slot};
 
 use crate::events::Event;
+use crate::gauges::{Extent, Gauges};
+use crate::key::Key;
 use crate::observers::Observers;
 use crate::shard::Shard;
 use crate::sizes::Sizes;
@@ -21,7 +24,10 @@ pub struct Writer<'k, T = ()> {
     observers: &'k mut Observers,
     sizes: &'k mut Sizes,
     env: &'k Env<'k>,
-    key: &'k [u8],
+    gauges: &'k mut Gauges,
+    key: Key<'k>,
+    /// What the gauges have it down as.
+    counted: Extent,
     is_new: bool,
     is_changed: bool,
     is_deleted: bool,
@@ -32,9 +38,11 @@ pub struct Writer<'k, T = ()> {
 
 impl<'k, T> Writer<'k, T> {
     #[inline(always)]
-    pub(super) fn new(shard: &'k mut Shard, env: &'k Env<'k>, key: &'k [u8], found: Found, is_new: bool) -> Self {
+    pub(super) fn new(shard: &'k mut Shard, env: &'k Env<'k>, key: Key<'k>, found: Found, is_new: bool) -> Self {
         let (slot, observers) = (shard.store.open(found), &mut shard.observers);
         Self {
+            counted: if is_new { Extent::NONE } else { Extent::of(slot.kind(), slot.value()) },
+            gauges: &mut shard.gauges,
             slot,
             observers,
             sizes: &mut shard.sizes,
@@ -77,7 +85,7 @@ impl<'k, T> Writer<'k, T> {
     pub fn changed_quietly(&mut self) {
         if !self.is_changed {
             self.is_changed = true;
-            self.observers.key_changed(self.env, self.slot.location().db, self.key);
+            self.observers.key_changed(self.env, self.slot.location().db, self.key.name);
             if self.is_new {
                 self.announce(Event::NEW);
             }
@@ -92,19 +100,25 @@ impl<'k, T> Writer<'k, T> {
 
     /// Has the clients that are blocked on the key look at it again.
     pub fn wake_waiters(&mut self) {
-        self.observers.waiters.mark_ready(self.slot.location().db, self.key);
+        self.observers.waiters.mark_ready(self.slot.location().db, self.key.name);
     }
 
     /// Publishes an event, and no more.
     #[inline]
     pub fn announce(&self, event: Event) {
-        event.publish(self.env, self.slot.location().db, self.key);
+        event.publish(self.env, self.slot.location().db, self.key.name);
     }
 
     /// Removes the key, with the event `del`.
     pub fn delete(mut self) {
+        self.remove();
+        self.is_deleted = true;
+    }
+
+    #[inline(never)]
+    fn remove(&mut self) {
         self.changed(Event::DEL);
-        (self.may_empty, self.is_deleted) = (false, true);
+        self.gauges.note_removed(self.slot.location().db, self.key, self.counted, Cause::Deleted, self.env.now);
         self.slot.remove();
     }
 }
@@ -135,13 +149,20 @@ impl<T> DerefMut for Writer<'_, T> {
 impl<T> Drop for Writer<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
+        if self.is_deleted {
+            return;
+        }
         if self.is_new && !self.is_changed {
             self.slot.remove();
         } else if self.may_empty && self.slot.is_empty() {
-            self.changed(Event::DEL);
-            self.slot.remove();
-        } else if self.is_changed && !self.is_deleted {
-            self.sizes.note_value(self.slot.kind(), self.slot.value());
+            self.remove();
+        } else {
+            let (at, kind, value) = (self.slot.location(), self.slot.kind(), self.slot.value());
+            self.sizes.note_value(kind, value);
+            self.gauges.note_resized(at.db, self.key, self.counted, Extent::of(kind, value));
+            if self.gauges.probe.wants(self.key.hash) {
+                self.gauges.sample_write(self.slot.store(), at, self.key, self.env.now);
+            }
         }
     }
 }

@@ -81,6 +81,16 @@ fn reserve_of(limit: usize) -> usize {
     1024 + limit.saturating_sub(16 << 20) / 50
 }
 
+impl Accounts {
+    fn allowed_under(&self, limit: usize) -> isize {
+        if limit == 0 {
+            return UNLIMITED;
+        }
+        let (limit, code) = (limit.min(UNLIMITED as usize), (limit.saturating_sub(16 << 20) / 32).min(8 << 20));
+        (limit - (self.overhead + self.connections).min(limit / 2) - code) as isize - reserve_of(limit) as isize
+    }
+}
+
 impl Budget {
     pub fn new(settings: &Settings, overhead: usize) -> Self {
         let accounts = Mutex::new(Accounts {
@@ -129,14 +139,7 @@ impl Budget {
 
     /// Returns whether data may now have more or less than before.
     fn reallow(&self, accounts: &mut Accounts) -> bool {
-        let allowed = match self.limit() {
-            0 => UNLIMITED,
-            limit => {
-                let (limit, code) = (limit.min(UNLIMITED as usize), (limit.saturating_sub(16 << 20) / 32).min(8 << 20));
-                (limit - (accounts.overhead + accounts.connections).min(limit / 2) - code) as isize
-                    - reserve_of(limit) as isize
-            }
-        };
+        let allowed = accounts.allowed_under(self.limit());
         let change = allowed - std::mem::replace(&mut accounts.allowed, allowed);
         self.pool.room.fetch_add(change, Relaxed);
         change != 0
@@ -241,6 +244,11 @@ impl Budget {
     /// The most that data may take.
     pub fn allowed(&self) -> usize {
         self.accounts.lock().allowed.max(0) as usize
+    }
+
+    /// The same, if `maxmemory` were `limit`.
+    pub fn allowed_under(&self, limit: usize) -> usize {
+        self.accounts.lock().allowed_under(limit).max(0) as usize
     }
 
     /// What nothing could ever be given more than.

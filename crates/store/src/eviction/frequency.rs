@@ -23,8 +23,8 @@ pub(super) fn incremented(counter: u8, settings: &EvictionSettings, rng: &mut Sm
     counter.saturating_add(u8::from(rng.random_range(0..odds) == 0))
 }
 
-/// About where the counter stands after so many hits, without decay.
-pub fn frequency_after(hits: u64, lfu_log_factor: u32) -> u8 {
+/// About how far so many hits raise a new counter, without decay.
+pub fn frequency_gain(hits: u64, lfu_log_factor: u32) -> u8 {
     let steps = if lfu_log_factor == 0 { hits } else { (2 * hits / u64::from(lfu_log_factor)).isqrt() };
-    INITIAL.saturating_add(steps.try_into().unwrap_or(u8::MAX))
+    steps.try_into().unwrap_or(u8::MAX)
 }

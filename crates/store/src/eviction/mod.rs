@@ -13,7 +13,7 @@ mod worth;
 
 pub(crate) use evictor::Evictor;
 use evictor::{Candidate, Population, Traits};
-pub use frequency::frequency_after;
+pub use frequency::frequency_gain;
 pub use miniature::{Miniature, Row, push_frugally};
 use rand::RngExt;
 

@@ -47,3 +47,24 @@ pub fn encoding(entry: &Entry, longest_in_listpack: usize) -> &'static str {
         (_, Value::Packed(_)) => "listpack",
     }
 }
+
+/// The bytes of a string, or the elements of a collection. A stream counts as empty.
+#[inline(always)]
+pub fn length(kind: Kind, value: Value) -> usize {
+    match (kind, value) {
+        (Kind::String, Value::Packed(bytes)) => bytes.len(),
+        _ => length_of_any(kind, value),
+    }
+}
+
+#[inline(never)]
+fn length_of_any(kind: Kind, value: Value) -> usize {
+    match kind {
+        Kind::String => string::Str::view(value).bytes().len(),
+        Kind::List => list::List::view(value).len(),
+        Kind::Set => set::Set::view(value).len(),
+        Kind::SortedSet => sorted_set::SortedSet::view(value).len(),
+        Kind::Hash => hash::Hash::view(value).len(),
+        Kind::Stream => 0,
+    }
+}

@@ -3,6 +3,7 @@
 use super::Fields;
 use crate::context::Context;
 use crate::report::{CommandReport, Report};
+use insight::Cause;
 use keyspace::{ShardReport, ShardStats};
 use services::stats::Stat;
 
@@ -24,6 +25,14 @@ pub fn stats(cx: &Context, report: &Report, fields: &mut Fields) {
     fields.add("budget_moves", sum(|stats| stats.budget_moves));
     fields.add("keyspace_hits", sum(|stats| stats.hits));
     fields.add("keyspace_misses", sum(|stats| stats.misses));
+    if cx.settings().insight {
+        for (cause, misses) in Cause::ALL.into_iter().zip(report.insight().misses().explain()) {
+            fields.add(format_args!("keyspace_misses_{}", cause.name()), misses);
+        }
+        let (keys, accesses) = report.insight().sample_shares();
+        fields.add("insight_keys_sampled", format_args!("{keys:.6}"));
+        fields.add("insight_accesses_sampled", format_args!("{accesses:.6}"));
+    }
     fields.add("pubsub_channels", channels);
     fields.add("pubsub_patterns", patterns);
     fields.add("pubsubshard_channels", shard_channels);
@@ -61,6 +70,12 @@ pub fn errorstats(_: &Context, report: &Report, fields: &mut Fields) {
     for (code, count) in report.errors() {
         let code = code.replace(|letter: char| letter.is_control() || "#:".contains(letter), "_");
         fields.add(format_args!("errorstat_{code}"), format_args!("count={count}"));
+    }
+}
+
+pub fn unknown_commands(_: &Context, report: &Report, fields: &mut Fields) {
+    for (name, calls) in report.unknown_commands() {
+        fields.add(format_args!("unknowncmd_{name}"), format_args!("calls={calls}"));
     }
 }
 

@@ -77,6 +77,7 @@ pub fn memory(cx: &Context, report: &Report, fields: &mut Fields) {
          mem_cluster_links mem_aof_buffer",
     );
     fields.add("mem_clients_normal", clients);
+    fields.add("mem_insight", if cx.settings().insight { report.insight().memory() } else { 0 });
     fields.add("mem_allocator", "mimalloc");
     fields.add("lazyfree_pending_objects", report.sum(|shard| shard.garbage));
     if fields.is_alone {

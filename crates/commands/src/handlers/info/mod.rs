@@ -1,6 +1,7 @@
 //! INFO.
 
 mod activity;
+mod keys;
 mod memory;
 mod server;
 
@@ -28,12 +29,15 @@ const SECTIONS: &[Section] = &[
     Section { name: "Stats", is_default: true, fill: activity::stats },
     Section { name: "Replication", is_default: true, fill: server::replication },
     Section { name: "CPU", is_default: true, fill: server::cpu },
+    Section { name: "Hotkeys", is_default: true, fill: keys::hotkeys },
     Section { name: "Commandstats", is_default: false, fill: activity::commandstats },
     Section { name: "Errorstats", is_default: true, fill: activity::errorstats },
+    Section { name: "Unknowncommands", is_default: true, fill: activity::unknown_commands },
     Section { name: "Latencystats", is_default: false, fill: activity::latencystats },
     Section { name: "Cluster", is_default: true, fill: |_, _, fields| fields.add("cluster_enabled", 0) },
     Section { name: "Shards", is_default: true, fill: activity::shards },
     Section { name: "Keyspace", is_default: true, fill: activity::keyspace },
+    Section { name: "Keysizes", is_default: true, fill: keys::keysizes },
 ];
 
 struct Fields {

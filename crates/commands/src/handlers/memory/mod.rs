@@ -1,6 +1,7 @@
 //! MEMORY.
 
 mod doctor;
+mod insight;
 
 use std::fmt::Write;
 
@@ -19,7 +20,13 @@ declare! { Server:
     /// Returns where the memory goes, and how many keys are about to expire.
     "memory|stats" 2 [ALL_SHARDS] [] => Data(stats);
     /// Looks for memory problems and says what to do about them.
-    "memory|doctor" 2 [ALL_SHARDS] [] => Data(doctor::doctor);
+    "memory|doctor" 2 [ALL_SHARDS] [] => Session(doctor::doctor);
+    /// Returns the hit ratio that the cache would have with a quarter to four times its memory.
+    "memory|curve" 2 [] [] => Data(insight::curve);
+    /// Returns the misses of the last minute, by cause.
+    "memory|misses" 2 [] [] => Data(insight::misses);
+    /// Returns the keys, bytes and traffic of the largest key prefixes. Other clients are served while it counts.
+    "memory|prefixes" -2 [NOSCRIPT NO_MULTI] [] => Session(insight::prefixes);
     /// Returns each shard's pages, tables and heap, as text.
     "memory|malloc-stats" 2 [ALL_SHARDS] [] => Data(malloc_stats);
     /// Has every shard return its free memory to the system.

@@ -38,9 +38,10 @@ def test_largest_keys(keys, option):
         assert f'Biggest {kind} found "{key}"' in report
 
 
-def test_hotkeys(client):
+@pytest.mark.parametrize("chosen", ["allkeys-lfu", "allkeys-adaptive"])
+def test_hotkeys(client, chosen):
     policy = client.config_get("maxmemory-policy")["maxmemory-policy"]
-    client.config_set("maxmemory-policy", "allkeys-lfu")
+    client.config_set("maxmemory-policy", chosen)
     try:
         client.mset({"hot": 1, "cold": 1})
         run("redis-cli", "-r", "500", "get", "hot")
