@@ -6,8 +6,9 @@
 use keyspace::{Event, Key, Keyspace};
 use resp::Reply;
 use services::budget::SMALL;
-use services::clients::Client;
+use services::clients::{Client, Party};
 use services::error::{Cause, Error, Result};
+use services::replicas::Role;
 use services::spec::Flags;
 use services::users::Scene;
 use services::words::Words;
@@ -28,6 +29,7 @@ pub enum Origin<'a> {
         session: &'a Session,
         is_read_only: bool,
         lacks_memory: bool,
+        has_written: bool,
     },
     /// Its batch was planned while [`exceptions`] let it in.
     Part,
@@ -51,12 +53,33 @@ const MAY_CHANGE: Flags = Flags::WRITE.union(Flags::MAY_WRITE);
 #[inline]
 pub fn exceptions(server: &Server, env: &Env) -> Option<Flags> {
     let services = env.services;
-    if !services.conditions().is_empty() || services.budget.is_exhausted() {
+    if !services.conditions().is_empty() || services.budget.is_exhausted() || is_too_stale(env) || is_gate_shut(env) {
         return None;
     }
-    let holds_writes =
-        server.snapshots.pipe.is_full() || (Event::reveals_order(env) && services.budget.slows_messages());
+    let holds_writes = check_writable(env).is_err()
+        || server.snapshots.pipe.is_full()
+        || (Event::reveals_order(env) && services.budget.slows_messages());
     Some(Flags::PAUSES | if holds_writes { MAY_CHANGE } else { Flags::empty() })
+}
+
+/// Whether the server's role lets clients write.
+#[inline]
+pub fn check_writable(env: &Env) -> Result<()> {
+    match &env.services.replicas {
+        replicas if replicas.is_replica() && env.settings.replica_read_only => Err(Error::ReadOnly),
+        replicas if replicas.are_too_few(env.settings) => Err(Error::NoReplicas),
+        _ => Ok(()),
+    }
+}
+
+#[inline]
+fn is_gate_shut(env: &Env) -> bool {
+    env.services.replicas.is_gate_shut(|| env.services.host.uptime())
+}
+
+#[inline]
+fn is_too_stale(env: &Env) -> bool {
+    !env.settings.replica_serve_stale_data && env.services.replicas.role().contains(Role::STALE)
 }
 
 /// For a client, `keys` need not hold the call's shards yet. It must then be [confirmed](confirm) once they do.
@@ -74,7 +97,12 @@ pub fn admit(server: &Server, keys: &mut Keyspace, origin: Origin, call: Call) -
             permit(&env, &user, client, keys.caller.db, call, Scene::Toplevel)?;
             return Ok(Room::None);
         }
-        Origin::Script { session, is_read_only, lacks_memory } => {
+        Origin::Script { session, is_read_only, lacks_memory, has_written } => {
+            // Once a script has written, it is let finish if at all possible.
+            let lacks_memory = lacks_memory && !has_written;
+            if command.is(Flags::WRITE) && !has_written && !is_read_only && session.party != Party::Primary {
+                check_writable(&env)?;
+            }
             if command.is(Flags::NOSCRIPT) {
                 return Err(Error::Message("This Redis command is not allowed from script"));
             } else if let Err(error) = session.permit(&env, call, Scene::Script) {
@@ -156,7 +184,10 @@ fn check_server(server: &Server, env: &Env, session: &mut Session, call: Call) -
         // These must get through, whatever else is short.
         return if command.is(Flags::ALLOW_BUSY) { Ok(()) } else { Err(server.scripts.supervisor.busy()) };
     }
-    check_pause(server, env, session, call)?;
+    if is_too_stale(env) && any_effect(session, call, |call| !call.command.is(Flags::LOADING | Flags::STALE)) {
+        return Err(Error::PrimaryDown);
+    }
+    check_pause_and_role(server, env, session, call)?;
     let (flags, is_heard) = (effects(session, call).0, Event::reveals_order(env));
     if (flags.contains(Flags::PUBSUB | Flags::PAUSES) || (is_heard && flags.intersects(MAY_CHANGE)))
         && budget.slows_messages()
@@ -172,22 +203,29 @@ fn check_server(server: &Server, env: &Env, session: &mut Session, call: Call) -
     if budget.is_exhausted() && !env.local.meter.has_credit() { Err(Error::NeedsMemory(SMALL / 4)) } else { Ok(()) }
 }
 
-fn check_pause(server: &Server, env: &Env, session: &mut Session, call: Call) -> Result<()> {
+fn check_pause_and_role(server: &Server, env: &Env, session: &mut Session, call: Call) -> Result<()> {
     let may_write = |call: Call| {
         call.command.is(MAY_CHANGE | Flags::PAUSES) && !call.command.only_reads.is_some_and(|it| it(server, call))
     };
-    if env.services.is_paused() && env.services.pause.hold(&session.client, any_effect(session, call, may_write)) {
+    let is_pausable = env.services.is_paused() && session.party == Party::Client;
+    if is_pausable && env.services.pause.hold(&session.client, any_effect(session, call, may_write)) {
         session.suspension = Some(Suspension::default());
         return Err(Error::Deferred(Cause::Paused));
     }
-    Ok(())
+    let serves_data = |call: Call| {
+        call.command.is(Flags::PAUSES) || !call.command.is(Flags::LOADING | Flags::ADMIN | Flags::STREAMED)
+    };
+    if is_gate_shut(env) && any_effect(session, call, serves_data) {
+        return Err(Error::Deferred(Cause::Gate));
+    }
+    if effects(session, call).0.contains(Flags::WRITE) { check_writable(env) } else { Ok(()) }
 }
 
 /// What can be decided only under the leases of a client's call.
 #[inline]
 pub fn confirm(server: &Server, keys: &mut Keyspace, session: &mut Session, call: Call) -> Result<()> {
-    // A pause that began since the call was admitted may have been acknowledged.
-    check_pause(server, &keys.env, session, call)?;
+    // A pause or a change of role since the call was admitted may have been acknowledged.
+    check_pause_and_role(server, &keys.env, session, call)?;
     let must_wait = |call: Call| {
         let mut names = call.key_positions().into_iter().filter_map(|position| call.words.get(position));
         call.command.is(MAY_CHANGE)

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use resp::Protocol;
 use services::Services;
-use services::clients::{Activity, Client};
+use services::clients::{Activity, Client, Party};
 use services::tracking::{Mode, Redirect, Tracker};
 
 /// -1 without tracking, and 0 without redirection.
@@ -15,6 +15,8 @@ pub fn redirect_id(tracker: Option<&Tracker>) -> i64 {
 fn flags(client: &Client, activity: &Activity, tracker: Option<&Tracker>) -> String {
     let letters = [
         (activity.is_monitor, 'O'),
+        (activity.party == Party::Replica, 'S'),
+        (activity.party == Party::Primary, 'M'),
         (activity.is_subscriber(), 'P'),
         (activity.queued.is_some(), 'x'),
         (activity.is_blocked, 'b'),

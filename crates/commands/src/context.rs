@@ -15,6 +15,7 @@ use store::types::string::Str;
 use store::{Kind, Record, UnixMillis};
 
 use crate::call::Call;
+use crate::replication::effects;
 use crate::server::Server;
 use crate::session::Session;
 use crate::table::{Command, Handler};
@@ -47,8 +48,9 @@ pub struct Context<'a> {
     pub elapsed: Duration,
     /// The uptime at which the last call ended, if it was timed. It spares the next a look at the clock.
     last_end: Option<Duration>,
-    /// What calls that write nothing do about what is due.
+    /// What calls that write nothing do about what is due, and what the others do.
     due_for_reads: Due,
+    due_for_writes: Due,
     /// Nobody needs to see every call.
     may_sample: bool,
 }
@@ -62,7 +64,8 @@ impl<'a> Context<'a> {
             may_sample: !FINE_THRESHOLDS.contains(&settings.slowlog_log_slower_than)
                 && !services.conditions().contains(Conditions::MONITORED)
                 && !services.hot_keys.is_active(),
-            due_for_reads: if services.is_paused() { Due::Hide } else { Due::Remove },
+            due_for_reads: keys.due,
+            due_for_writes: if keys.caller.is_primary { Due::Ignore } else { Due::Remove },
             server,
             keys,
             reply,
@@ -110,7 +113,7 @@ impl<'a> Context<'a> {
     }
 
     fn must_repeat(&self, outcome: &Result<()>) -> bool {
-        matches!(outcome, Err(Error::NeedsMemory(_))) && self.reply.urgency == Urgency::CanWait
+        matches!(outcome, Err(Error::NeedsMemory(_) | Error::Deferred(_))) && self.reply.urgency == Urgency::CanWait
     }
 
     /// Takes back the count of a call that lacked memory, and will be made again.
@@ -218,13 +221,21 @@ impl<'a> Context<'a> {
     fn call_handler(&mut self, session: Option<&mut Session>, call: Call) -> Result<()> {
         let (start, args) = (self.reply.mark(), call.args(&self.services().hasher));
         self.command = call.command;
-        self.keys.due = if call.command.is(Flags::WRITE) { Due::Remove } else { self.due_for_reads };
+        self.keys.due = if call.command.is(Flags::WRITE) { self.due_for_writes } else { self.due_for_reads };
+
+        let (is_logged, is_outermost) = (self.services().replicas.is_logging(), !self.is_atomic);
+        if is_logged {
+            effects::prepare(&self.keys, call)?;
+        }
         self.reply.may_cut = call.command.is_repeatable;
         let outcome = match call.command.handler {
             Handler::Data(handler) => handler(self, args),
             Handler::Session(handler) => handler(self, session.expect("a session command has its session"), args),
         };
         self.reply.may_cut = false;
+        if is_logged {
+            effects::log(&mut self.keys, call, is_outermost);
+        }
         if outcome.is_err() || self.reply.is_cut() {
             return Err(self.undo(start, outcome));
         }

@@ -8,6 +8,7 @@ mod context;
 mod handlers;
 mod permissions;
 mod reach;
+pub mod replication;
 pub mod report;
 mod scripts;
 mod server;

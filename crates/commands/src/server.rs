@@ -9,6 +9,7 @@ use keyspace::{Blocked, Journal, Shards};
 use services::{Host, Services};
 use settings::Settings;
 
+use crate::replication::{Replication, Roles};
 use crate::report::{Past, Report};
 use crate::scripts::Scripts;
 use crate::table::specs;
@@ -21,6 +22,7 @@ pub struct Server {
     pub snapshots: Snapshots,
     pub scripts: Scripts,
     pub past: Past,
+    pub roles: Roles,
 }
 
 impl Server {
@@ -37,10 +39,15 @@ impl Server {
             blocked: Blocked::default(),
             snapshots: Snapshots::new(services.shard_count(), services.wall_millis(), services.host.clone(), libraries),
             scripts,
+            roles: Roles::new(&services),
             services,
         };
         server.past.reset(server.services.host.uptime());
         Report::new(&server).inform_insight(&server.services.settings(), Duration::ZERO);
         server
+    }
+
+    pub fn replication(&self) -> Replication<'_> {
+        Replication::new(self)
     }
 }

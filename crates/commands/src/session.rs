@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keyspace::{Caller, OwnedKey, Waiter, Watch};
+use replication::Wishes;
 use resp::{Mark, Protocol, Reply};
-use services::clients::{Activity, Client};
+use services::clients::{Activity, Client, Party};
 use services::error::{Error, Result};
 use services::pubsub::Subscriptions;
 use services::spec::{Flags, Topic};
@@ -58,6 +59,8 @@ pub struct Suspension {
     pub until: Option<Duration>,
     /// Its reply will come whatever happens, so CLIENT UNBLOCK must not give another.
     pub is_firm: bool,
+    /// It is in WAIT.
+    pub awaits_acks: bool,
 }
 
 /// Set by CLIENT REPLY.
@@ -72,6 +75,11 @@ pub enum Replies {
 
 pub struct Session {
     pub client: Arc<Client>,
+    pub party: Party,
+    /// What it has said with REPLCONF, before it becomes a replica.
+    pub wishes: Option<Box<Wishes>>,
+    /// It is the primary, and has asked for an ACK.
+    pub wants_ack: bool,
     pub db: Db,
     pub protocol: Protocol,
     pub is_authenticated: bool,
@@ -94,6 +102,8 @@ pub struct Session {
     pub requests: u64,
     /// Its next command waits for the messages up to this ticket.
     pub awaited_ticket: Option<u64>,
+    /// The same, for the effects before its WAIT.
+    pub wait_ticket: Option<u64>,
     pub last_command: Option<&'static Command>,
     pub transaction: Option<Transaction>,
     pub watches: Map<OwnedKey, (KeyHash, Watch)>,
@@ -106,6 +116,9 @@ impl Session {
         let user = client.user();
         Self {
             client,
+            party: Party::Client,
+            wishes: None,
+            wants_ack: false,
             db: Db(0),
             protocol: Protocol::Resp2,
             is_authenticated: user.is_open(),
@@ -121,6 +134,7 @@ impl Session {
             lacks_memory: false,
             requests: 0,
             awaited_ticket: None,
+            wait_ticket: None,
             last_command: None,
             transaction: None,
             watches: Map::default(),
@@ -137,6 +151,7 @@ impl Session {
             protocol: self.protocol,
             no_touch: self.no_touch,
             is_muted: self.replies != Replies::On,
+            is_primary: self.party == Party::Primary,
             tracking: self.tracking,
         }
     }
@@ -190,6 +205,13 @@ impl Session {
         }
         self.stop_tracking(services);
         self.set_monitor(services, false);
+        if self.suspension.as_ref().is_some_and(|suspension| suspension.awaits_acks) {
+            services.replicas.withdraw_wait(self.client.id);
+        }
+        if self.party == Party::Replica {
+            services.replicas.with_feed(&services.budget, |feed| feed.detach(self.client.id.0));
+            services.replicas.review(&services.settings(), services.host.uptime());
+        }
         self.end_transaction();
     }
 
@@ -244,6 +266,7 @@ impl Session {
         let mut activity = self.client.activity.lock();
         *activity = Activity {
             last_command: self.last_command.map(|command| &command.spec),
+            party: self.party,
             db: self.db,
             protocol: self.protocol,
             subscriptions: Topic::ALL.map(|topic| self.subscriptions.count(topic)),

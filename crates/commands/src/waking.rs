@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use keyspace::{Blocked, Caller, Claim, Keyspace, Lease, OwnedKey, ShardSet, Wait, Waiter, Waiters};
 use resp::{Reply, Urgency};
-use services::clients::Signal;
+use services::clients::{ClientId, Signal};
 use services::error::Error;
 use services::words::OwnedWords;
 use services::{Env, Moment};
@@ -121,5 +121,36 @@ fn run_again(server: &Server, keys: Keyspace, waiter: &Waiter) -> bool {
     end(&mut cx.keys);
     services.observe(|| Moment::Run { client: client.id.0, request: waiter.request, at: env.position() });
     waiter.resume(|mailbox| mailbox.append(reply));
+    true
+}
+
+/// Ends a client's wait for keys or for replicas, with `error` or else as its timeout would. Every shard must be leased.
+/// Returns whether it was waiting.
+pub fn unblock(server: &Server, keys: &mut Keyspace, client: ClientId, error: Option<&Error>) -> bool {
+    let (env, replicas) = (keys.env, &server.services.replicas);
+    let fail = |reply: &mut Reply, error: &Error| {
+        env.counters.count_error(&error.to_string());
+        reply.error(error.to_string());
+    };
+    let was_in_wait = match error {
+        Some(error) => replicas.withdraw_wait(client).map(|wait| wait.resume(|reply| fail(reply, error))).is_some(),
+        None => replicas.give_up_wait(client),
+    };
+    if was_in_wait {
+        return true;
+    }
+    // With every shard leased, only its own loop can have claimed it, to end the wait.
+    let Some(waiter) = server.blocked.waiter_of(client).filter(|waiter| waiter.state.claim() == Claim::Won) else {
+        return false;
+    };
+    Blocked::dequeue(keys, &waiter);
+    server.blocked.end(&waiter);
+    waiter.resume(|reply| match error {
+        Some(error) => {
+            env.counters.commands[waiter.command].failed.add(1);
+            fail(reply, error);
+        }
+        None => reply.null_array(),
+    });
     true
 }

@@ -10,6 +10,7 @@ mod logging;
 mod metrics;
 mod pinning;
 mod process;
+mod replica;
 mod server;
 mod signals;
 mod snapshots;

@@ -14,7 +14,7 @@ use crate::process::Process;
 use crate::signals::Signals;
 use crate::snapshots::{self, Load};
 use crate::socket::Epoll;
-use crate::{allocator, logging, metrics, pinning, systemd};
+use crate::{allocator, logging, metrics, pinning, replica, systemd};
 
 pub fn run(mut settings: Settings) -> anyhow::Result<()> {
     allocator::tune();
@@ -61,6 +61,10 @@ fn serve(
             thread::Builder::new()
                 .name("save".into())
                 .spawn_scoped(scope, || snapshots::serve_saves(engine, process.backend))?;
+            thread::Builder::new()
+                .name("replica".into())
+                .stack_size(script::STACK_BYTES)
+                .spawn_scoped(scope, || replica::follow_primaries(engine))?;
             let (addresses, shards, backend) =
                 (process.listeners.lock().addresses(), settings.shards, process.backend.name());
             log::info!("Ready to accept connections on {addresses} (shards: {shards}, io-backend: {backend})");

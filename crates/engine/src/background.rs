@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use commands::report::oversee_samples;
 use keyspace::{Event, Shard};
+use services::clients::Party;
 use services::{Conditions, Env};
 use settings::Settings;
 use store::{UnixMillis, Usage};
@@ -298,7 +299,10 @@ fn sweep(runner: &Runner, connections: &mut Connections, uptime: Duration) {
     let removed = runner.engine.server.shards.iter().map(|cell| cell.summary.unsent_removed.load(Relaxed)).sum();
     connections.sweep(env.settings.hz, |connection| {
         let (session, idle) = (&connection.session, uptime.saturating_sub(connection.last_active));
-        let may_idle = session.suspension.is_some() || session.is_listening() || connection.is_held;
+        let may_idle = session.suspension.is_some()
+            || session.is_listening()
+            || connection.is_held
+            || session.party == Party::Replica;
         connection.is_dead |= !may_idle && (1..=idle.as_secs()).contains(&env.settings.timeout);
         memory::close_if_stalled(&env, connection, removed, uptime);
         connection.input.shrink();
@@ -313,6 +317,7 @@ fn oversee(runner: &Runner, uptime: Duration, idle: Duration) -> bool {
     let is_at_capacity = server.shards.iter().any(|cell| cell.summary.is_at_capacity.load(Relaxed));
     server.services.set_condition(Conditions::AT_CAPACITY, is_at_capacity);
     server.journal.catch_up();
+    server.replication().cycle(&runner.env(), uptime);
     measure(runner.engine);
     oversee_samples(server, &runner.env(), idle);
     server.snapshots.is_due(&runner.env(), uptime, server.shards.changes())

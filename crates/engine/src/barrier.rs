@@ -67,7 +67,7 @@ impl BarrierQueue {
         if !shards.is_empty() {
             let until = runner.uptime() + PATIENCE * (1 << self.failures.min(MAX_DOUBLINGS));
             let barrier = Barrier::new(shards.len(), until);
-            runner.publish(&shards, |_| Work::Barrier(barrier.clone()), false, false);
+            runner.publish(&shards, |_| Work::Barrier(barrier.clone()), false, None);
             runner.env().counters.add(Stat::Barriers, 1);
             self.place = Some(Place { barrier, shards, tokens });
         }

@@ -32,6 +32,8 @@ pub struct Dispatcher {
     pub bytes_served: usize,
     /// A snapshot is due, and needs all shards for an instant.
     pub wants_snapshot: bool,
+    /// So do this many changes in replication, at this ticket or later.
+    unsettled: Option<(u64, u64)>,
     parked: Vec<Job>,
     spare: Vec<Job>,
     errands: Errands,
@@ -50,6 +52,11 @@ impl Dispatcher {
         takes_requests: bool,
         uptime: Duration,
     ) -> bool {
+        if let Some(changes) = runner.engine.replication().unsettled().filter(|_| runner.home.index() == 0)
+            && self.unsettled.is_none_or(|(known, _)| known != changes)
+        {
+            self.unsettled = Some((changes, runner.fence()));
+        }
         let has_news = takes_requests && connections.has_work();
         connections.pool.follow(&runner.services().budget, runner.services().shard_count());
         runner.run_inbox();
@@ -68,7 +75,12 @@ impl Dispatcher {
 
     #[inline]
     fn has_joint_steps(&self, runner: &Runner) -> bool {
-        !self.errands.barrier.is_empty() || self.wants_snapshot || !runner.unserved.is_empty()
+        !self.errands.barrier.is_empty() || self.wants_everything() || !runner.unserved.is_empty()
+    }
+
+    #[inline]
+    fn wants_everything(&self) -> bool {
+        self.wants_snapshot || self.unsettled.is_some()
     }
 
     #[inline]
@@ -127,7 +139,7 @@ impl Dispatcher {
         self.run_own_steps(runner);
         runner.release();
         let shards =
-            if self.wants_snapshot { runner.services().shard_ids().collect() } else { runner.unserved.clone() };
+            if self.wants_everything() { runner.services().shard_ids().collect() } else { runner.unserved.clone() };
         self.errands.barrier.set(runner, connections, shards);
         self.run_at_barrier(runner, connections, false, uptime);
     }
@@ -136,11 +148,16 @@ impl Dispatcher {
         if !runner.unserved.is_empty() {
             runner.serve_unserved();
         }
-        if self.wants_snapshot && runner.try_lease(&runner.services().shard_ids().collect::<ShardSet>()) {
-            self.wants_snapshot = false;
-            let snapshots = &runner.engine.server.snapshots;
+        if self.wants_everything() && runner.try_lease(&runner.services().shard_ids().collect::<ShardSet>()) {
+            let server = &runner.engine.server;
             let (shards, env) = runner.leased();
-            snapshots.begin_due(shards, &env);
+            server.journal.flush(&env);
+            if let Some((changes, _)) = self.unsettled.take_if(|(_, ticket)| *ticket <= env.local.ticket.get()) {
+                server.replication().settle(changes, shards, env);
+            }
+            if std::mem::take(&mut self.wants_snapshot) {
+                server.snapshots.begin_due(shards, &env);
+            }
         }
     }
 

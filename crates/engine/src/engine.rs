@@ -1,9 +1,11 @@
 //! The whole server, as its host sees it.
 
+use std::io::{self, Read, Seek, Write};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use commands::Server;
+use commands::replication::{Replication, Transfer};
 use commands::report::Report;
 use keyspace::order::Inboxes;
 use keyspace::snapshots::{Persistence, Save};
@@ -46,6 +48,7 @@ impl Engine {
     /// Has every loop finish the requests that it has received, send the replies and end.
     pub fn stop(&self) {
         self.services().set_condition(Conditions::STOPPING, true);
+        self.replication().wake_link();
         self.services().ring_all();
     }
 
@@ -72,6 +75,25 @@ impl Engine {
     /// Why a new client would not be served now.
     pub fn unready_reason(&self) -> Option<&'static str> {
         self.report().unready_reason()
+    }
+
+    pub fn uptime(&self) -> std::time::Duration {
+        self.services().host.uptime()
+    }
+
+    #[inline]
+    pub fn replication(&self) -> Replication<'_> {
+        self.server.replication()
+    }
+
+    /// For a snapshot that is meant for replicas.
+    pub fn transfer<'e, S: Read + Write + Seek, F: FnMut() -> io::Result<S>>(
+        &'e self,
+        save: Save<'e>,
+        new_scratch: F,
+        may_wait: bool,
+    ) -> Transfer<'e, S, F> {
+        Transfer::new(&self.server, save, new_scratch, may_wait)
     }
 
     pub fn persistence(&self) -> Persistence {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use keyspace::{Blocked, Claim, Waiter};
 use resp::Reply;
-use services::clients::Signal;
+use services::clients::{Party, Signal};
 use services::error::Cause;
 use services::stats::Stat;
 use services::{Conditions, ShardId};
@@ -13,8 +13,8 @@ use services::{Conditions, ShardId};
 use crate::barrier::BarrierQueue;
 use crate::connection::{Connection, PASSED_OUTPUT_LIMIT};
 use crate::connections::Connections;
-use crate::memory;
 use crate::runner::Runner;
+use crate::{feeding, memory};
 
 /// How often a connection whose input lacks memory looks again, though it may be woken sooner.
 const INPUT_RETRY: Duration = Duration::from_millis(50);
@@ -82,12 +82,21 @@ pub fn before_requests(
     equip(runner, connections, connection);
     memory::receive(runner, connection, uptime);
     runner.refresh_settings();
-    connection.is_input_over |= runner.services().conditions().contains(Conditions::STOPPING);
+    let services = runner.services();
+    if connection.session.party == Party::Client {
+        connection.is_input_over |= services.conditions().contains(Conditions::STOPPING);
+    } else if connection.has_requests {
+        services.replicas.with_feed(&services.budget, |feed| feed.hear(connection.session.client.id.0, uptime));
+    }
     collect_mail(runner, connection);
     let suspension = connection.session.suspension.as_ref();
     if let Some(suspension) = suspension.filter(|it| !it.is_firm && it.until.is_some_and(|until| until <= uptime))
         && suspension.waiter.as_ref().is_none_or(|waiter| errands.cancel(runner, waiter) == Claim::Won)
     {
+        if suspension.awaits_acks {
+            services.replicas.give_up_wait(connection.session.client.id);
+            return collect_mail(runner, connection);
+        }
         if !suspension.waiter.as_ref().is_some_and(|waiter| waiter.caller.is_muted) {
             connection.reply.null_array();
         }
@@ -107,6 +116,7 @@ fn collect_mail(runner: &Runner, connection: &mut Connection) {
             }
             None => {}
         }
+        connection.session.is_closing |= connection.session.client.is_dismissed();
     }
     // After the mail, so that no message gets out which the user has lost the right to.
     connection.is_dead |= !connection.session.refresh_user(&runner.services().access);
@@ -139,6 +149,8 @@ pub fn after_requests(
     // Whoever has seen a reply must find its effects in CLIENT LIST.
     let shown = show_activity(&connection, None);
     connection.send(&env, uptime);
+    let feed_at =
+        (connection.session.party == Party::Replica).then(|| feeding::feed(&env, &mut connection, uptime)).flatten();
     if shown != (connection.last_active, connection.unsent()) {
         show_activity(&connection, Some(connection.unsent()));
     }
@@ -159,7 +171,8 @@ pub fn after_requests(
             Some(deferral.retry_at(uptime))
         }
     };
-    let until = retry_at.into_iter().chain(connection.session.suspension.as_ref().and_then(|it| it.until)).min();
+    let until =
+        retry_at.into_iter().chain(feed_at).chain(connection.session.suspension.as_ref().and_then(|it| it.until)).min();
     let needs_turn = connection.is_finished() || connection.has_work();
     connections.put_back(connection, needs_turn, until);
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use commands::admission::exceptions;
 use keyspace::Event;
+use services::replicas::Role;
 use services::stats::Stat;
 use services::{Moment, Position};
 use store::Policy;
@@ -42,6 +43,7 @@ impl Job {
     /// Publishes what can be split of each lane's next requests. A lane that has none must run its next directly.
     pub fn split(&mut self, runner: &mut Runner) {
         let (server, batch) = (&runner.engine.server, own(&mut self.batch));
+        let role = server.services.replicas.role();
         let mut allowance = allowance(runner);
         for lane in &mut self.lanes {
             if let Some(allowance) = allowance.as_mut().filter(|_| lane.has_next() && is_for_planner(batch, lane)) {
@@ -52,9 +54,9 @@ impl Job {
         if self.plan.shards.is_empty() {
             return;
         }
-        let is_journaled = Event::reveals_order(&runner.env());
+        let is_journaled = role.contains(Role::LOGS) || Event::reveals_order(&runner.env());
         self.plan.install(batch, &runner.env(), runner.home, is_journaled);
-        if !runner.publish(&self.plan.shards, |index| Plan::work(&self.batch, index), is_journaled, true) {
+        if !runner.publish(&self.plan.shards, |index| Plan::work(&self.batch, index), is_journaled, Some(role)) {
             self.lanes.iter_mut().for_each(|lane| (lane.share, lane.must_run_directly) = (Share::default(), true));
             return self.plan.clear();
         }

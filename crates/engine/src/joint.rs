@@ -171,7 +171,7 @@ fn run(runner: &mut Runner, connection: &mut Connection, call: Call, hook: LongR
     cx.request = connection.large_request.as_ref().map(|(request, _)| request);
     match cx.try_run(Some(session), call) {
         Ok(()) => {}
-        Err(error @ Error::NeedsMemory(_)) => {
+        Err(error @ (Error::NeedsMemory(_) | Error::Deferred(_))) => {
             cx.uncount(call);
             services.observe(|| Moment::Undo { client: session.client.id.0, request: session.requests });
             return Err(error);
@@ -186,7 +186,7 @@ fn run(runner: &mut Runner, connection: &mut Connection, call: Call, hook: LongR
     if let Some(wait) = cx.wait.take() {
         let until = wait.timeout.0.map(|timeout| services.host.uptime() + timeout);
         let waiter = waking::enlist(&mut cx, session, call, *wait);
-        session.suspension = Some(Suspension { waiter: Some(waiter), until, is_firm: false });
+        session.suspension = Some(Suspension { waiter: Some(waiter), until, ..Suspension::default() });
     }
     Ok(cx.elapsed)
 }

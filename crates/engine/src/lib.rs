@@ -12,21 +12,28 @@ mod direct;
 mod dispatch;
 mod engine;
 mod exchange;
+mod feeding;
 mod job;
 mod joint;
 mod lane;
+mod link;
 mod loader;
 mod memory;
 mod reclaim;
 mod runner;
 mod worker;
 
+pub use commands::replication::{
+    Assignment, Failover, FailoverState, Halt, LinkState, LinkStatus, Replication, Status, Transfer,
+};
 pub use commands::report::{CommandReport, Report, Span};
 pub use commands::{Command, commands, decoder};
 pub use engine::Engine;
 pub use keyspace::ShardReport;
 pub use keyspace::snapshots::{LoadProgress, Persistence, Save};
+pub use link::Link;
 pub use loader::{BLOCKS_PER_SHARD, LoadError, Loader, Part, announce_load};
+pub use replication::{ReplicaStatus, ReplicationId};
 pub use services::stats::Stat;
 pub use services::{
     Collation, Flow, Host, Peer, Poller, ProcessMemory, ProcessUsage, Readiness, ShardId, Stream, Token,

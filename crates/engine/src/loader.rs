@@ -9,9 +9,10 @@ use commands::decoder;
 use keyspace::Shard;
 use keyspace::snapshots::LoadProgress;
 use rdb::{Block, Decoder, Fault, Frame, Heading, LongRecord, Reader, Section};
+use replication::Position;
 use services::error::Error;
 use services::{Conditions, ShardId};
-use store::{Db, KeyHash, Record};
+use store::{Db, KeyHash, Record, UnixMillis};
 
 use crate::engine::Engine;
 use crate::reclaim;
@@ -71,11 +72,19 @@ impl<'e, R: Read> Loader<'e, R> {
     /// The next block, split by shard, less the keys that have expired. `None` at the end of a sound file.
     pub fn next_parts(&mut self) -> Result<Option<Vec<Part>>, LoadError> {
         let engine = self.engine;
+        // Only a primary says what has expired, so a replica keeps all. So does a primary whose replicas may resume.
+        let horizon =
+            |reader: &Reader<R>| match engine.services().replicas.is_replica() || position_in(reader).is_some() {
+                true => UnixMillis(0),
+                false => engine.services().wall_millis(),
+            };
+        let now = horizon(&self.reader);
         let (parts, found, kept) = match self.reader.next_section(&mut self.frames)? {
             None => return self.add_libraries().map(|()| None),
-            Some(Section::Long(long)) => (Vec::new(), 1, usize::from(insert_long(engine, long)?)),
+            Some(Section::Long(long)) => (Vec::new(), 1, usize::from(insert_long(engine, long, now)?)),
             Some(Section::Block(block)) => {
-                let (found, parts) = (self.frames.len(), split(engine, Arc::new(block), &mut self.frames)?);
+                let (found, parts) =
+                    (self.frames.len(), split(engine, Arc::new(block), &mut self.frames, horizon(&self.reader))?);
                 let kept = parts.iter().map(|part| part.keys.len()).sum();
                 (parts, found, kept)
             }
@@ -96,6 +105,16 @@ impl<'e, R: Read> Loader<'e, R> {
         })
     }
 
+    /// Where in a replication stream the snapshot was taken, if it says.
+    pub fn position(&self) -> Option<Position> {
+        position_in(&self.reader)
+    }
+
+    /// The stream that has come inside a primary's snapshot. Apply it once all parts so far have been inserted.
+    pub fn take_woven(&mut self) -> Vec<u8> {
+        self.reader.take_woven()
+    }
+
     /// Whether the server is stopping, so that going on would be in vain.
     pub fn is_cancelled(&self) -> bool {
         self.engine.services().conditions().contains(Conditions::STOPPING)
@@ -103,21 +122,30 @@ impl<'e, R: Read> Loader<'e, R> {
 
     /// Every part has been inserted. Returns how many of the keys were evicted again.
     pub fn finish(self) -> u64 {
-        let Self { engine, evicted_before, .. } = self;
+        let (Self { engine, evicted_before, .. }, position) = (&self, self.position());
+        let (engine, evicted_before) = (*engine, *evicted_before);
         drop(self);
         if evicted_keys(engine) > evicted_before {
             make_room(engine, ShardId(0));
         }
         engine.services().request_purge();
         let evicted = evicted_keys(engine) - evicted_before;
+        let has_all =
+            evicted == 0 && engine.server.shards.sum(|it| it.stats.expired_keys + it.stats.expired_fields) == 0;
+        position.filter(|_| has_all).into_iter().for_each(|position| engine.replication().resume_history(position));
         engine.services().set_condition(Conditions::LOADING, false);
+        engine.replication().wake_link();
         evicted
     }
 }
 
-fn split(engine: &Engine, block: Arc<Block>, frames: &mut Vec<Frame>) -> Result<Vec<Part>, LoadError> {
+fn position_in(reader: &Reader<impl Read>) -> Option<Position> {
+    Position::from_fields(|name| reader.field(name))
+}
+
+fn split(engine: &Engine, block: Arc<Block>, frames: &mut Vec<Frame>, now: UnixMillis) -> Result<Vec<Part>, LoadError> {
     let services = engine.services();
-    let (now, databases) = (services.wall_millis(), engine.settings().databases);
+    let databases = engine.settings().databases;
     let share = frames.len() / services.shard_count() * 9 / 8;
     let part = |shard| Part { shard, block: block.clone(), keys: Vec::with_capacity(share) };
     let mut parts: Vec<Part> = engine.shard_ids().map(part).collect();
@@ -136,9 +164,9 @@ fn check_db(&Heading { db, .. }: &Heading, databases: usize, offset: u64) -> Res
 }
 
 /// Returns false if it had expired. The value counts against `maxmemory` while it grows.
-fn insert_long(engine: &Engine, mut long: LongRecord<impl Read>) -> Result<bool, LoadError> {
+fn insert_long(engine: &Engine, mut long: LongRecord<impl Read>, now: UnixMillis) -> Result<bool, LoadError> {
     let (services, heading, offset) = (engine.services(), long.heading, long.offset);
-    if heading.deadline.has_passed(services.wall_millis()) {
+    if heading.deadline.has_passed(now) {
         long.skip()?;
         return Ok(false);
     }
@@ -206,8 +234,14 @@ fn insert(
 /// evicted, or refused, within a margin.
 fn has_room(engine: &Engine, home: ShardId) -> bool {
     let budget = &engine.services().budget;
-    let is_within_margin = || budget.room() >= -((budget.limit() / 32 + (1 << 20)) as isize);
+    let is_within_margin = || budget.room() >= -(margin(engine) as isize);
     is_within_margin() || make_room(engine, home) || is_within_margin()
+}
+
+/// A replica has no say in how much it holds, and the same keys may take it more memory than its primary.
+pub(crate) fn margin(engine: &Engine) -> usize {
+    let budget = &engine.services().budget;
+    if engine.services().replicas.is_replica() { budget.overdraft() / 4 * 3 } else { budget.limit() / 32 + (1 << 20) }
 }
 
 fn evicted_keys(engine: &Engine) -> u64 {

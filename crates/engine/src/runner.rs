@@ -8,6 +8,7 @@ use keyspace::order::{Barrier, Cursor, Next, Work};
 use keyspace::{Caller, Keyspace, Lease, ShardSet};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
+use services::replicas::Role;
 use services::stats::{Counters, Stat};
 use services::{Env, Local, Moment, Position, Services, ShardId};
 use settings::Settings;
@@ -120,23 +121,24 @@ impl<'e> Runner<'e> {
         }
     }
 
-    /// Whoever publishes after this has seen all that this loop did before.
-    pub fn fence(&mut self) {
+    /// Whoever publishes after this has seen all that this loop did before. Returns its ticket.
+    pub fn fence(&mut self) -> u64 {
         self.cursor.fence();
+        self.cursor.ticket()
     }
 
-    /// Gives work for these shards the next ticket, unless CLIENT PAUSE has begun and `minds_pause`.
+    /// Gives work for these shards the next ticket, unless it was `planned_as` another role or a pause has begun since.
     pub fn publish(
         &mut self,
         shards: &[ShardId],
         work: impl Fn(usize) -> Work<PartRef>,
         is_journaled: bool,
-        minds_pause: bool,
+        planned_as: Option<Role>,
     ) -> bool {
         self.release();
         let services = self.services();
         services.observe(|| Moment::Pause);
-        let may = || !(minds_pause && services.is_paused());
+        let may = || planned_as.is_none_or(|role| role == services.replicas.role() && !services.is_paused());
         let is_published = self.engine.inboxes.publish((self.home, &mut self.cursor), shards, work, is_journaled, may);
         self.view.stand_at(&self.cursor);
         is_published
@@ -200,6 +202,36 @@ impl<'e> Runner<'e> {
                 self.release();
             }
         }
+    }
+
+    /// For a thread that is no loop. It keeps the shards that it has got while it waits for the next, since all are
+    /// seldom free at once, but not for long. Returns false if it has given up.
+    pub fn insist_on_everything(&mut self) -> bool {
+        const SPINS: u32 = 64;
+        const NAP: Duration = Duration::from_micros(20);
+        const MOST_NAPS: u32 = 20;
+        let (services, mut naps) = (self.services(), 0);
+        self.tick();
+        for id in services.shard_ids().skip(self.leases.len()) {
+            let cell = self.engine.server.shards.cell(id);
+            while self.leases.len() == id.index() && naps < MOST_NAPS {
+                services.observe(|| Moment::Pause);
+                match (0..SPINS)
+                    .any(|_| !cell.is_locked() || (std::hint::spin_loop(), false).1)
+                    .then(|| cell.try_lock())
+                    .flatten()
+                {
+                    Some(lease) => self.leases.push(lease),
+                    None => (naps, ()) = (naps + 1, services.host.sleep(NAP)),
+                }
+            }
+        }
+        let is_leased = self.holds_everything() && self.advance();
+        if !is_leased {
+            self.release();
+            services.host.sleep(NAP);
+        }
+        is_leased
     }
 
     fn try_lock(&mut self, shards: &[ShardId]) -> bool {

@@ -15,5 +15,7 @@ pub struct Caller {
     pub no_touch: bool,
     /// Its replies are dropped.
     pub is_muted: bool,
+    /// It is this server's primary, which alone says what has expired.
+    pub is_primary: bool,
     pub tracking: TrackingFlags,
 }

@@ -1,4 +1,4 @@
-//! Lets out what commands publish, in one serial order of all shards.
+//! Lets out what commands publish and what they log for replicas, in one serial order of all shards.
 //!
 //! The parts of a batch run on different threads at different times. So while their order could be seen, a batch is
 //! marked in the log, and its messages are handed in together once its last part has run. They go out when those of all
@@ -48,6 +48,9 @@ fn deliver(env: &Env, message: Message) -> usize {
 
 fn deliver_all(env: &Env, outbox: &Outbox) {
     outbox.messages().for_each(|message| _ = deliver(env, message));
+    if !outbox.effects.is_empty() {
+        env.services.replicas.with_feed(&env.services.budget, |feed| feed.append(&outbox.effects));
+    }
 }
 
 impl Journal {
@@ -88,6 +91,13 @@ impl Journal {
         if !env.local.outbox.borrow().is_empty() {
             self.hand_in(env);
         }
+    }
+
+    /// The same in the midst of a transaction, whose effects must stay together.
+    pub fn flush_messages(&self, env: &Env) {
+        let effects = env.local.outbox.borrow_mut().effects.take();
+        self.flush(env);
+        env.local.outbox.borrow_mut().effects = effects;
     }
 
     #[inline(never)]

@@ -5,9 +5,11 @@ use parking_lot::{ArcMutexGuard, RawMutex};
 use services::budget::Budget;
 use services::{Env, Moment, ShardId};
 use settings::Settings;
+use store::types::Type;
 use store::types::hash::Hash;
 use store::{Access, Db, EvictionSettings, Found, KeyHash, Location, Record, Store};
 
+use crate::effects::EffectLog;
 use crate::events::Event;
 use crate::gauges::{Extent, Gauges};
 use crate::key::Key;
@@ -55,6 +57,13 @@ pub enum Due {
     Hide,
     /// It is still there.
     Ignore,
+}
+
+/// Who has come upon a key that must go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Finder {
+    Command,
+    Upkeep,
 }
 
 /// Which keys may be evicted.
@@ -167,7 +176,7 @@ impl Shard {
     fn find_due(&mut self, env: &Env, db: Db, key: Key, policy: Due) -> Option<(&mut Store, Location)> {
         let at = self.store.find(db, key.hash, key.name)?;
         match policy {
-            Due::Remove => self.expire(env, at, FIELDS_PER_ACCESS).map(|at| (&mut self.store, at)),
+            Due::Remove => self.expire(env, at, Finder::Command).map(|at| (&mut self.store, at)),
             Due::Hide if self.store.entry(at).deadline.has_passed(env.now) => None,
             Due::Hide => self.without_due_fields(env, at, key),
             Due::Ignore => Some((&mut self.store, at)),
@@ -200,7 +209,7 @@ impl Shard {
         let found = self.store.take_due(env.now, &mut due);
         for at in due.drain(..) {
             self.report_lapse(env, at, false);
-            if let Some(at) = self.expire(env, at, FIELDS_PER_STEP) {
+            if let Some(at) = self.expire(env, at, Finder::Upkeep) {
                 self.store.keep_scheduled(at);
             }
         }
@@ -208,20 +217,26 @@ impl Shard {
         found
     }
 
-    /// Removes a key that is due, or up to `max_fields` of its fields. Returns where it is if it is left.
+    /// Removes a key that is due, or some of its fields. Returns where it is if it is left.
     #[inline(never)]
-    fn expire(&mut self, env: &Env, at: Location, max_fields: usize) -> Option<Location> {
+    fn expire(&mut self, env: &Env, at: Location, finder: Finder) -> Option<Location> {
         if !self.store.entry(at).deadline.has_passed(env.now) {
-            return self.expire_fields(env, at, max_fields);
+            return self.expire_fields(env, at, finder);
         }
         self.stats.expired_keys += 1;
-        self.discard(env, at, env.services.hasher.hash(self.store.entry(at).key), Cause::Expired);
+        self.discard(env, at, env.services.hasher.hash(self.store.entry(at).key), Cause::Expired, finder);
         None
     }
 
-    fn expire_fields(&mut self, env: &Env, at: Location, max_fields: usize) -> Option<Location> {
+    fn expire_fields(&mut self, env: &Env, at: Location, finder: Finder) -> Option<Location> {
         let mut slot = self.store.slot(at);
         let before = Extent::of(slot.kind(), slot.value());
+        if let Some(log) = EffectLog::open(env, at.db) {
+            let mut removal = log.command("HDEL", slot.entry().key);
+            removal.loose(finder == Finder::Upkeep).needs_more();
+            Hash::view(slot.value()).for_each_due(env.now, |field| _ = removal.word(field));
+        }
+        let max_fields = if finder == Finder::Command { FIELDS_PER_ACCESS } else { FIELDS_PER_STEP };
         let expired = Hash::expire(&mut slot, env.now, max_fields);
         let key = Key::new(slot.entry().key, &env.services.hasher);
         if expired > 0 {
@@ -254,7 +269,7 @@ impl Shard {
         let Some((at, hash, _)) = candidates.find(|(.., is_spared)| !is_spared) else { return false };
         self.stats.evicted_keys += 1;
         self.report_lapse(env, at, true);
-        self.discard(env, at, hash, Cause::Evicted);
+        self.discard(env, at, hash, Cause::Evicted, Finder::Upkeep);
         true
     }
 
@@ -270,10 +285,13 @@ impl Shard {
 
     /// Removes a key that no client asked to remove.
     #[inline]
-    fn discard(&mut self, env: &Env, at: Location, hash: KeyHash, cause: Cause) {
+    fn discard(&mut self, env: &Env, at: Location, hash: KeyHash, cause: Cause, finder: Finder) {
         let entry = self.store.entry(at);
         let (key, event) = (entry.key, if cause == Cause::Evicted { Event::EVICTED } else { Event::EXPIRED });
         self.gauges.note_removed(at.db, Key { name: key, hash }, Extent::of(entry.kind, entry.value), cause, env.now);
+        if let Some(log) = EffectLog::open(env, at.db) {
+            log.command("DEL", key).loose(finder == Finder::Upkeep);
+        }
         self.observers.key_lapsed(env, at.db, key);
         event.publish(env, at.db, key);
         self.store.remove(at);
@@ -297,15 +315,15 @@ impl Shard {
         let before = self.store.usage().charged();
         let target = before.saturating_sub(bytes);
         self.store.free_sent_values(MAX_STEPS);
-        let has_shrunk = self.store.shrink_tables();
+        let (has_shrunk, may_remove) = (self.store.shrink_tables(), !env.services.keeps_keys());
         let steps = (0..MAX_STEPS).take_while(|_| {
             let usage = self.store.usage();
             usage.charged() > target
                 && (self.store.free_garbage()
                     || self.store.free_snapshot_garbage(env.settings.maxmemory_policy != store::Policy::NoEviction)
-                    || self.expire_some(env)
+                    || (may_remove && self.expire_some(env))
                     || (usage.holes > usage.tolerated_holes() && self.store.compact())
-                    || self.evict_one(env, victims))
+                    || (may_remove && self.evict_one(env, victims)))
         });
         steps.count() > 0 || has_shrunk || self.store.usage().charged() < before
     }

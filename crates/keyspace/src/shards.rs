@@ -130,7 +130,7 @@ impl Shards {
     pub fn evict_within_slice(&self, shard: &mut Shard, env: &Env, victims: Victims) {
         let budget = &env.services.budget;
         let excess = shard.charged() as isize - shard.slice as isize;
-        if excess <= 0 || budget.room() >= excess || env.services.is_paused() {
+        if excess <= 0 || budget.room() >= excess || env.services.keeps_keys() {
             return;
         }
         let other = shard.store.rng().random_range(0..self.cells.len());

@@ -48,7 +48,8 @@ impl Summary {
             usage.holes > usage.tolerated_holes() || store.snapshot_holds_garbage() || store.has_unsent_values();
         update!(self.has_other_waste, has_other_waste);
         // A stale count would keep a loop that was making room as the limit was lifted looking for victims for ever.
-        let evictable = if env.settings.maxmemory > 0 { store.evictable() } else { 0 };
+        let evictable =
+            if env.settings.maxmemory > 0 && !env.services.replicas.is_replica() { store.evictable() } else { 0 };
         let dropped_bits = evictable.checked_ilog2().unwrap_or(0).saturating_sub(6);
         update!(self.evictable, evictable >> dropped_bits << dropped_bits);
         self.largest.iter().zip(shard.sizes.largest).for_each(|(shown, size)| update!(shown, size));

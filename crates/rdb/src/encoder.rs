@@ -3,6 +3,7 @@
 use store::{Db, Frozen, Recorder, Saved};
 
 use crate::encode;
+use crate::format::Version;
 
 const CHUNK_LEN: usize = 124 << 10;
 /// Room for the record that takes a chunk past its length, which is mostly a small one.
@@ -35,14 +36,15 @@ pub trait Sink: Send {
 
 pub struct Encoder<S> {
     sink: S,
+    version: Version,
     records: Vec<u8>,
     /// The database that `records` last selected.
     db: Option<Db>,
 }
 
 impl<S: Sink> Encoder<S> {
-    pub fn new(sink: S) -> Self {
-        Self { sink, records: Vec::new(), db: None }
+    pub fn new(sink: S, version: Version) -> Self {
+        Self { sink, version, records: Vec::new(), db: None }
     }
 
     fn send_records(&mut self) {
@@ -73,7 +75,7 @@ impl<S: Sink> Recorder for Encoder<S> {
             self.prepare(saved.db, likely_len);
         }
         let start = self.records.len();
-        encode::record(saved, &mut self.records);
+        encode::record(saved, self.version, &mut self.records);
         let len = self.records.len() - start;
         if self.records.len() >= CHUNK_LEN {
             self.send_records();
@@ -83,6 +85,11 @@ impl<S: Sink> Recorder for Encoder<S> {
 
     fn record_frozen(&mut self, frozen: Frozen) {
         self.sink.send(Chunk::Frozen(frozen));
+    }
+
+    fn flush(&mut self) {
+        self.records.shrink_to_fit();
+        self.send_records();
     }
 
     fn finish(mut self: Box<Self>) {

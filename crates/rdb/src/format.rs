@@ -8,6 +8,8 @@ use crate::error::{Fault, Result};
 const NEWEST_REDIS: u16 = 14;
 const VALKEY_9: u16 = 80;
 pub(crate) const HEADER_LEN: usize = 9;
+/// The auxiliary field that holds a piece of a replication stream.
+pub(crate) const WOVEN_FIELD: &[u8] = b"ebbcache-stream";
 
 pub(crate) fn new_checksum() -> Digest {
     Digest::new(CrcAlgorithm::Crc64Redis)
@@ -21,6 +23,15 @@ impl Version {
     /// The oldest that can hold the data, so that as many servers as possible load it.
     pub fn needed(has_field_deadlines: bool) -> Self {
         Self(if has_field_deadlines { 12 } else { 11 })
+    }
+
+    /// The same, for Valkey 9, which reads none of Redis's versions past 11.
+    pub fn needed_by_valkey(has_field_deadlines: bool) -> Self {
+        Self(if has_field_deadlines { VALKEY_9 } else { 11 })
+    }
+
+    pub(crate) fn header(self) -> String {
+        if self.is_valkey() { format!("VALKEY{:03}", self.0) } else { format!("REDIS{:04}", self.0) }
     }
 
     pub(crate) fn new(number: u16) -> Result<Self> {
@@ -73,6 +84,7 @@ pub(crate) mod type_byte {
     pub const HASH: u8 = 4;
     pub const SORTED_SET: u8 = 5;
     pub const STREAM: u8 = 21;
+    pub const VALKEY_HASH_WITH_DEADLINES: u8 = 22;
     pub const HASH_WITH_DEADLINES: u8 = 24;
 }
 
@@ -153,7 +165,7 @@ impl Encoding {
             19 => Self::Stream(2),
             20 => Self::Set(Container::Blob(Listpack)),
             type_byte::STREAM => Self::Stream(3),
-            22 if version.is_valkey() => Self::HashWithDeadlines,
+            type_byte::VALKEY_HASH_WITH_DEADLINES if version.is_valkey() => Self::HashWithDeadlines,
             _ if version.is_valkey() => return Err(Fault::UnknownType(byte)),
             type_byte::HASH_WITH_DEADLINES => Self::HashWithOffsets,
             25 => Self::HashListpackWithDeadlines,

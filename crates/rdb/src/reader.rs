@@ -10,11 +10,14 @@ use store::{Deadline, History, Record, UnixMillis};
 use crate::budget::{Budget, MakeRoom};
 use crate::decode::Decoder;
 use crate::error::{Error, Fault, Result};
-use crate::format::{Encoding, HEADER_LEN, Version, module_fault, opcode};
+use crate::format::{Encoding, HEADER_LEN, Version, WOVEN_FIELD, module_fault, opcode};
 use crate::input::Input;
 use crate::skip;
 use crate::source::Source;
 use crate::window::{BLOCK_LEN, Window};
+
+const MAX_FIELDS: usize = 32;
+const MAX_FIELD_LEN: usize = 128;
 
 /// What the file says about a key, besides its name and its value.
 #[derive(Clone, Copy)]
@@ -103,8 +106,9 @@ pub struct Library {
     pub offset: u64,
 }
 
-enum Item {
+enum Item<'a> {
     Key(Frame),
+    Field(Cow<'a, [u8]>, Cow<'a, [u8]>),
     Library(Vec<u8>),
     Other,
     /// With the checksum, unless the writer made none.
@@ -121,6 +125,8 @@ pub struct Reader<R> {
     /// What has been said about the next key.
     heading: Heading,
     libraries: Vec<Library>,
+    fields: Vec<(Vec<u8>, Vec<u8>)>,
+    woven: Vec<u8>,
 }
 
 impl<R: Read> Reader<R> {
@@ -133,7 +139,8 @@ impl<R: Read> Reader<R> {
             .map_err(|fault| Error { offset: 0, fault })?;
         window.take(HEADER_LEN);
         let heading = Heading { db: 0, deadline: Deadline::NEVER, history: History::default() };
-        Ok(Self { window, version, limit, longest_framed, is_done: false, heading, libraries: Vec::new() })
+        let (libraries, fields, woven) = Default::default();
+        Ok(Self { window, version, limit, longest_framed, is_done: false, heading, libraries, fields, woven })
     }
 
     /// How much of the file has been framed.
@@ -144,6 +151,17 @@ impl<R: Read> Reader<R> {
     /// The function libraries that have been met since the last call.
     pub fn take_libraries(&mut self) -> Vec<Library> {
         std::mem::take(&mut self.libraries)
+    }
+
+    /// A short auxiliary field from the head of the file, once a section has been read.
+    pub fn field(&self, name: &str) -> Option<&[u8]> {
+        self.fields.iter().find(|(known, _)| known == name.as_bytes()).map(|(_, value)| &value[..])
+    }
+
+    /// The pieces of a replication stream that have been met since the last call. They rest only on keys that have come
+    /// by now, and no key that is still to come has been changed by them.
+    pub fn take_woven(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.woven)
     }
 
     /// A block's keys are added to `frames`. Returns `None` after the last section; by then the checksum has matched.
@@ -193,7 +211,16 @@ impl<R: Read> Reader<R> {
                     budget.spend(size_of::<Library>() + source.len())?;
                     self.libraries.push(Library { source, offset: self.window.offset() + *framed as u64 });
                 }
-                Item::Other => {}
+                Item::Field(name, value) if *name == *WOVEN_FIELD => {
+                    budget.spend(value.len())?;
+                    self.woven.extend_from_slice(&value);
+                }
+                Item::Field(name, value)
+                    if name.len() + value.len() <= MAX_FIELD_LEN && self.fields.len() < MAX_FIELDS =>
+                {
+                    self.fields.push((name.into(), value.into()));
+                }
+                Item::Field(..) | Item::Other => {}
                 Item::End(expected) => {
                     self.is_done = expected.is_none_or(|expected| expected == self.window.checksum(*framed + 1));
                     return if self.is_done { Ok(()) } else { Err(Fault::Checksum) };
@@ -214,7 +241,13 @@ impl Heading {
 
 /// Changes nothing unless the item is whole.
 #[inline(always)]
-fn item(input: &mut Input, block_len: usize, version: Version, next: &mut Heading, budget: &Budget) -> Result<Item> {
+fn item<'a>(
+    input: &mut Input<'a>,
+    block_len: usize,
+    version: Version,
+    next: &mut Heading,
+    budget: &Budget,
+) -> Result<Item<'a>> {
     match input.byte()? {
         byte @ ..opcode::KEY_META => {
             let (encoding, start) = (Encoding::of(byte, version)?, block_len - input.0.len());
@@ -229,7 +262,7 @@ fn item(input: &mut Input, block_len: usize, version: Version, next: &mut Headin
         opcode::SELECT_DB => next.db = input.length()?,
         opcode::RESIZE_DB => input.skip_lengths(2)?,
         opcode::SLOT_INFO => input.skip_lengths(3)?,
-        opcode::AUX => input.skip_string().and_then(|()| input.skip_string())?,
+        opcode::AUX => return Ok(Item::Field(input.string(budget)?, input.string(budget)?)),
         opcode::END if !version.has_checksum() => return Ok(Item::End(None)),
         opcode::END => return Ok(Item::End(Some(u64::from_le_bytes(input.array()?)).filter(|&sum| sum != 0))),
         opcode::FUNCTION => return Ok(Item::Library(input.string(budget)?.into_owned())),

@@ -11,7 +11,7 @@ use store::{Db, DbStats, Frozen, UnixMillis};
 
 use crate::encode::{self, select};
 use crate::encoder::{Chunk, Records};
-use crate::format::{Version, new_checksum, opcode};
+use crate::format::{Version, WOVEN_FIELD, new_checksum, opcode};
 use crate::output::{Output, Sliced};
 
 const SLICE_LEN: usize = 128 << 10;
@@ -22,6 +22,9 @@ pub struct Summary {
     pub time: UnixMillis,
     /// The source of each function library.
     pub libraries: Vec<Vec<u8>>,
+    /// More auxiliary fields.
+    pub fields: Vec<(&'static str, String)>,
+    pub is_for_valkey: bool,
     /// By database, over all shards.
     databases: Vec<DbStats>,
 }
@@ -44,15 +47,15 @@ impl Summary {
         self.databases.iter().map(|stats| stats.keys).sum()
     }
 
+    pub fn version(&self) -> Version {
+        let has_field_deadlines = self.databases.iter().any(|stats| stats.with_field_deadline > 0);
+        (if self.is_for_valkey { Version::needed_by_valkey } else { Version::needed })(has_field_deadlines)
+    }
+
     fn header(&self) -> Vec<u8> {
-        let version = Version::needed(self.databases.iter().any(|stats| stats.with_field_deadline > 0));
-        let mut out = format!("REDIS{:04}", version.number()).into_bytes();
-        for (name, value) in [("ebbcache-ver", env!("CARGO_PKG_VERSION")), ("ctime", &(self.time.0 / 1000).to_string())]
-        {
-            out.push(opcode::AUX);
-            out.string(name.as_bytes());
-            out.string(value.as_bytes());
-        }
+        let mut out = self.version().header().into_bytes();
+        let own = [("ebbcache-ver", env!("CARGO_PKG_VERSION").into()), ("ctime", (self.time.0 / 1000).to_string())];
+        own.iter().chain(&self.fields).for_each(|(name, value)| field(name.as_bytes(), value.as_bytes(), &mut out));
         encode::libraries(&self.libraries, &mut out);
         for (db, stats) in self.databases.iter().enumerate().filter(|(_, stats)| stats.keys > 0) {
             select(Db(db as u16), &mut out);
@@ -62,6 +65,12 @@ impl Summary {
         }
         out
     }
+}
+
+fn field(name: &[u8], value: &[u8], out: &mut Vec<u8>) {
+    out.push(opcode::AUX);
+    out.string(name);
+    out.string(value);
 }
 
 struct Summed<W> {
@@ -83,6 +92,7 @@ impl<W: Write> Write for Summed<W> {
 
 pub struct Writer<W, S, F> {
     file: Summed<W>,
+    version: Version,
     spool: Option<S>,
     new_spool: F,
 }
@@ -91,7 +101,7 @@ impl<W: Write, S: Read + Write + Seek, F: FnMut() -> io::Result<S>> Writer<W, S,
     pub fn new(file: W, summary: &Summary, new_spool: F) -> io::Result<Self> {
         let mut file = Summed { file, checksum: new_checksum() };
         file.write_all(&summary.header())?;
-        Ok(Self { file, spool: None, new_spool })
+        Ok(Self { file, version: summary.version(), spool: None, new_spool })
     }
 
     /// After each slice of a large value, it takes from `urgent` the records that cannot wait for the rest.
@@ -122,17 +132,30 @@ impl<W: Write, S: Read + Write + Seek, F: FnMut() -> io::Result<S>> Writer<W, S,
             }
         });
         select(frozen.saved().db, &mut out);
-        encode::record(&frozen.saved(), &mut out);
+        encode::record(&frozen.saved(), self.version, &mut out);
         out.finish();
         outcome
     }
 
-    /// Every encoder must have finished.
-    pub fn finish(mut self) -> io::Result<W> {
-        if let Some(mut spool) = self.spool {
+    /// Puts a piece of a replication stream after all the records so far. See [`Reader::take_woven`](crate::Reader).
+    pub fn weave(&mut self, stream: &[u8]) -> io::Result<()> {
+        self.empty_spool()?;
+        let mut out = Vec::with_capacity(stream.len() + 32);
+        field(WOVEN_FIELD, stream, &mut out);
+        self.file.write_all(&out)
+    }
+
+    fn empty_spool(&mut self) -> io::Result<()> {
+        if let Some(mut spool) = self.spool.take() {
             spool.rewind()?;
             io::copy(&mut BufReader::with_capacity(SLICE_LEN, spool), &mut self.file)?;
         }
+        Ok(())
+    }
+
+    /// Every encoder must have finished.
+    pub fn finish(mut self) -> io::Result<W> {
+        self.empty_spool()?;
         self.file.write_all(&[opcode::END])?;
         let Summed { mut file, checksum } = self.file;
         file.write_all(&checksum.finalize().to_le_bytes())?;

@@ -31,6 +31,10 @@ pub struct Local {
     pub urgency: Cell<Urgency>,
     /// The ticket at which the loop holds its shards.
     pub ticket: Cell<u64>,
+    /// The running command has changed something.
+    pub has_changed: Cell<bool>,
+    /// It logs its effects itself.
+    pub is_rewritten: Cell<bool>,
 }
 
 impl Local {
@@ -42,6 +46,8 @@ impl Local {
             working: Reservation::new(meter.clone()).into(),
             urgency: Urgency::CanWait.into(),
             ticket: Cell::new(0),
+            has_changed: Cell::new(false),
+            is_rewritten: Cell::new(false),
             meter,
         }
     }

@@ -11,6 +11,8 @@ pub enum Cause {
     Paused,
     /// It waits in the queue for memory.
     Memory,
+    /// The server cannot be sure that it is still the primary.
+    Gate,
     /// Subscribers have to catch up first.
     Subscribers,
     /// Messages that belong before its reply are still on their way.
@@ -62,6 +64,12 @@ pub enum Error {
     BusyWithFunction,
     #[error("LOADING Redis is loading the dataset in memory")]
     Loading,
+    #[error("READONLY You can't write against a read only replica.")]
+    ReadOnly,
+    #[error("NOREPLICAS Not enough good replicas to write.")]
+    NoReplicas,
+    #[error("MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.")]
+    PrimaryDown,
     /// The command has changed nothing, and can run once its client has waited.
     #[error("ERR the command cannot run yet")]
     Deferred(Cause),

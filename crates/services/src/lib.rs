@@ -13,6 +13,7 @@ pub mod loops;
 mod moment;
 pub mod outbox;
 pub mod pubsub;
+pub mod replicas;
 mod services;
 pub mod spec;
 pub mod stats;

@@ -1,7 +1,8 @@
-//! Messages that have been published, but not yet put in their subscribers' mailboxes.
+//! What commands have to tell others: messages for subscribers, and effects for replicas.
 
 use std::ops::Range;
 
+use replication::Effects;
 use resp::Reservation;
 
 use crate::spec::Topic;
@@ -27,6 +28,7 @@ struct Entry {
 pub struct Outbox {
     /// Given to the next messages. Where outboxes are [merged](Self::merge), lower ranks come first.
     pub rank: u32,
+    pub effects: Effects,
     bytes: Vec<u8>,
     entries: Vec<Entry>,
     reservation: Reservation,
@@ -34,12 +36,12 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn new(reservation: Reservation) -> Self {
-        Self { reservation, ..Self::default() }
+        Self { effects: Effects::new(reservation.another()), reservation, ..Self::default() }
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.entries.is_empty() && self.effects.is_empty()
     }
 
     /// The channel is given in pieces.
@@ -64,6 +66,7 @@ impl Outbox {
     }
 
     pub fn clear(&mut self) {
+        self.effects.clear();
         if self.reservation.bytes() > KEPT {
             self.take();
         }
@@ -79,11 +82,13 @@ impl Outbox {
                 self.rank = entry.rank;
                 self.add(message.topic, &[message.channel], message.text);
             }
+            self.effects.merge(other.effects);
         }
     }
 
     pub fn sort(&mut self) {
         self.entries.sort_by_key(|entry| entry.rank);
+        self.effects.sort();
     }
 
     pub fn messages(&self) -> impl Iterator<Item = Message<'_>> {

@@ -9,6 +9,7 @@ use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
+use replication::ReplicationId;
 use settings::Settings;
 use store::{KeyHash, KeyHasher, UnixMillis};
 
@@ -17,6 +18,7 @@ use crate::clients::{Clients, Pause};
 use crate::diagnostics::{HotKeys, LatencyEvents, Monitors, SlowLog};
 use crate::loops::LoopHandle;
 use crate::pubsub::PubSub;
+use crate::replicas::Replicas;
 use crate::spec::Specs;
 use crate::stats::Counters;
 use crate::tracking::Tracking;
@@ -47,6 +49,7 @@ pub struct Services {
     pub hasher: KeyHasher,
     pub seed: u64,
     pub loops: Box<[Arc<LoopHandle>]>,
+    /// One for each loop, and the last for the link to a primary.
     pub counters: Box<[CachePadded<Counters>]>,
     pub budget: Budget,
     pub clients: Clients,
@@ -54,6 +57,7 @@ pub struct Services {
     pub tracking: Tracking,
     pub access: Access,
     pub pause: Pause,
+    pub replicas: Replicas,
     pub monitors: Monitors,
     pub slowlog: SlowLog,
     pub latency: LatencyEvents,
@@ -73,13 +77,14 @@ impl Services {
             loops: (0..settings.shards)
                 .map(|index| LoopHandle::new(ShardId(index as u16), host.clone()).into())
                 .collect(),
-            counters: (0..settings.shards).map(|_| Counters::new(specs.len()).into()).collect(),
+            counters: (0..=settings.shards).map(|_| Counters::new(specs.len()).into()).collect(),
             budget: Budget::new(&settings, host.memory().anonymous),
             clients: Clients::default(),
             pubsub: PubSub::default(),
             tracking: Tracking::default(),
             access: Access::new(specs, &settings),
             pause: Pause::default(),
+            replicas: Replicas::new(ReplicationId::new(SmallRng::seed_from_u64(!seed).random()), &settings),
             monitors: Monitors::default(),
             slowlog: SlowLog::default(),
             hot_keys: HotKeys::new(settings.shards),
@@ -133,10 +138,7 @@ impl Services {
 
     /// Ends CLIENT PAUSE if it is over at `uptime`, or else returns when it will be.
     pub fn end_pause_by(&self, uptime: Duration) -> Option<Duration> {
-        self.pause.end_by(uptime, || {
-            self.set_condition(Conditions::PAUSED, false);
-            self.ring_all();
-        })
+        self.pause.end_by(uptime, |is_paused| self.announce_pause(is_paused))
     }
 
     pub fn ring_all(&self) {
@@ -158,7 +160,25 @@ impl Services {
 
     #[inline]
     pub fn expires_actively(&self) -> bool {
-        !self.is_active_expiry_off.load(Relaxed) && !self.is_paused()
+        !self.is_active_expiry_off.load(Relaxed)
+            && !self.keeps_keys()
+            && !self.conditions().intersects(Conditions::LOADING | Conditions::STOPPING)
+    }
+
+    /// Whether no key may expire or be evicted. On a replica only its primary decides that.
+    #[inline]
+    pub fn keeps_keys(&self) -> bool {
+        self.is_paused() || self.replicas.is_replica()
+    }
+
+    /// Holds back writes, expiry and eviction for a failover, whatever CLIENT PAUSE does.
+    pub fn hold_writes(&self, holds: bool) {
+        self.pause.set_handover(holds, |is_paused| self.announce_pause(is_paused));
+    }
+
+    fn announce_pause(&self, is_paused: bool) {
+        self.set_condition(Conditions::PAUSED, is_paused);
+        self.ring_all();
     }
 
     #[inline]
@@ -190,6 +210,7 @@ impl Services {
     fn install_settings(&self, current: &mut Arc<Settings>, mut settings: Settings) {
         self.host.derive(&mut settings);
         self.budget.configure(&settings);
+        self.replicas.configure(&settings, self.host.uptime());
         *current = Arc::new(settings);
         self.settings_version.fetch_add(1, Release);
         self.ring_all();

@@ -57,6 +57,7 @@ pub enum Stat {
     ConnectionsRejected,
     NetInputBytes,
     NetOutputBytes,
+    ReplicationInputBytes,
     Reads,
     Writes,
     ErrorReplies,
@@ -71,11 +72,12 @@ pub enum Stat {
 
 impl Stat {
     /// The fields of INFO.
-    pub const ALL: [(Self, &str); 14] = [
+    pub const ALL: [(Self, &str); 15] = [
         (Self::ConnectionsReceived, "total_connections_received"),
         (Self::ConnectionsRejected, "rejected_connections"),
         (Self::NetInputBytes, "total_net_input_bytes"),
         (Self::NetOutputBytes, "total_net_output_bytes"),
+        (Self::ReplicationInputBytes, "total_net_repl_input_bytes"),
         (Self::Reads, "total_reads_processed"),
         (Self::Writes, "total_writes_processed"),
         (Self::ErrorReplies, "total_error_replies"),

@@ -42,7 +42,7 @@ impl Directive {
     pub fn has(self, wanted: Traits) -> bool {
         match self {
             Self::Setting(setting) => setting.traits.contains(wanted),
-            Self::Inert(inert) => inert.is_secret() && Traits::SECRET.contains(wanted),
+            Self::Inert(_) => false,
         }
     }
 

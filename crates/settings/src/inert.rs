@@ -4,8 +4,6 @@ use std::sync::LazyLock;
 
 use crate::kinds::{Kind, Parsed, Size, Switch, UNBOUNDED};
 
-const NO_REPLICATION: &str = "there is no replication";
-
 /// Directives that are refused with any value.
 pub(crate) const REFUSED: [(&str, &str); 3] = [
     ("rename-command", "commands cannot be renamed; the error gives the `user` line that denies them"),
@@ -14,16 +12,12 @@ pub(crate) const REFUSED: [(&str, &str); 3] = [
 ];
 
 /// Directives that promise something unless they have this value, and why the promise would not be kept.
-const PROMISES: [(&str, &str, &str); 11] = [
+const PROMISES: [(&str, &str, &str); 7] = [
     ("appendonly", "no", "there is no append-only file; `save` gives snapshots"),
     ("cluster-enabled", "no", "there is no cluster mode"),
     ("gopher-enabled", "no", "there is no Gopher server"),
     ("import-mode", "no", "there is no import mode"),
-    ("min-replicas-to-write", "0", NO_REPLICATION),
-    ("min-slaves-to-write", "0", NO_REPLICATION),
     ("rdma-port", "0", "there is no RDMA transport"),
-    ("replicaof", "", NO_REPLICATION),
-    ("slaveof", "", NO_REPLICATION),
     ("tls-auth-clients-user", "off", "certificates do not log users in"),
     ("unixsocketgroup", "", "the socket's group cannot be chosen; set it on the directory"),
 ];
@@ -31,16 +25,15 @@ const PROMISES: [(&str, &str, &str); 11] = [
 const ON: &str = "aof-load-truncated aof-rewrite-incremental-fsync aof-use-rdb-preamble \
     cluster-allow-pubsubshard-when-down cluster-allow-replica-migration cluster-require-full-coverage \
     crash-log-enabled crash-memcheck-enabled disable-thp dynamic-hz jemalloc-bg-thread lua-replicate-commands \
-    rdb-save-incremental-fsync rdbchecksum rdbcompression repl-diskless-sync replica-announced \
-    replica-ignore-maxmemory replica-read-only replica-serve-stale-data set-proc-title slave-ignore-maxmemory \
-    slave-read-only slave-serve-stale-data stop-writes-on-bgsave-error";
+    rdb-save-incremental-fsync rdbchecksum rdbcompression repl-diskless-sync replica-ignore-maxmemory set-proc-title \
+    slave-ignore-maxmemory stop-writes-on-bgsave-error";
 
 const OFF: &str = "always-show-logo aof-timestamp-enabled cluster-allow-reads-when-down cluster-replica-no-failover \
     cluster-slave-no-failover daemonize dual-channel-replication-enabled extended-redis-compatibility \
     hide-user-data-from-log io-threads-do-reads key-memory-histograms lazyfree-lazy-eviction lazyfree-lazy-expire \
     lazyfree-lazy-server-del lazyfree-lazy-user-del lazyfree-lazy-user-flush mptcp no-appendfsync-on-rewrite \
     rdb-del-sync-files repl-disable-tcp-nodelay repl-mptcp replica-ignore-disk-write-errors replica-lazy-flush \
-    slave-lazy-flush syslog-enabled tls-cluster tls-replication vset-force-single-threaded-execution";
+    slave-lazy-flush syslog-enabled tls-cluster vset-force-single-threaded-execution";
 
 const NUMBERS: &str = "active-defrag-cycle-us=500 active-defrag-max-scan-fields=1000 \
     aof-load-corrupt-tail-max-size=0 array-slice-size=4096 array-sparse-kmax=10 array-sparse-kmin=5 \
@@ -54,27 +47,20 @@ const NUMBERS: &str = "active-defrag-cycle-us=500 active-defrag-max-scan-fields=
     commandlog-large-request-max-len=128 commandlog-reply-larger-than=1048576 commandlog-request-larger-than=1048576 \
     events-per-io-thread=2 io-threads=1 list-compress-depth=0 list-max-ziplist-entries=512 list-max-ziplist-value=64 \
     lookahead=16 max-new-connections-per-cycle=10 max-new-tls-connections-per-cycle=1 maxmemory-eviction-tenacity=10 \
-    min-replicas-max-lag=10 min-slaves-max-lag=10 prefetch-batch-max-size=16 rdma-completion-vector=-1 \
-    rdma-rx-size=1048576 repl-backlog-size=1048576 repl-backlog-ttl=3600 repl-diskless-sync-delay=5 \
-    repl-diskless-sync-max-replicas=0 repl-ping-replica-period=10 repl-ping-slave-period=10 repl-timeout=60 \
-    replica-announce-port=0 replica-full-sync-buffer-limit=0 replica-priority=100 slave-announce-port=0 \
-    slave-priority=100 slot-migration-max-failover-repl-bytes=0 slowlog-entry-max-argc=32 \
-    slowlog-entry-max-string-len=128 socket-mark-id=0 stream-idmp-duration=100 stream-idmp-maxsize=100 \
-    tls-auto-reload-interval=0 tls-session-cache-timeout=300";
+    prefetch-batch-max-size=16 rdma-completion-vector=-1 rdma-rx-size=1048576 repl-diskless-sync-delay=5 \
+    repl-diskless-sync-max-replicas=0 replica-full-sync-buffer-limit=0 slot-migration-max-failover-repl-bytes=0 \
+    slowlog-entry-max-argc=32 slowlog-entry-max-string-len=128 socket-mark-id=0 stream-idmp-duration=100 \
+    stream-idmp-maxsize=100 tls-auto-reload-interval=0 tls-session-cache-timeout=300";
 
 const TEXTS: &str = "aof-rewrite-cpulist aof_rewrite_cpulist appenddirname=appendonlydir \
     appendfilename=appendonly.aof appendfsync=everysec availability-zone bgsave-cpulist bgsave_cpulist \
     bind-source-addr bio-cpulist bio_cpulist cluster-announce-client-ipv4 cluster-announce-client-ipv6 \
     cluster-announce-hostname cluster-announce-human-nodename cluster-announce-ip cluster-config-file=nodes.conf \
     cluster-config-save-behavior=sync cluster-preferred-endpoint-type=ip cluster-slot-stats-enabled=no \
-    enable-module-command=no hash-seed ignore-warnings log-timestamp-format=legacy masterauth \
-    masteruser oom-score-adj=no oom-score-adj-values primaryauth primaryuser proc-title-template \
-    propagation-error-behavior=ignore rdb-version-check=strict rdma-bind repl-diskless-load=disabled \
-    replica-announce-ip sanitize-dump-payload=no server-cpulist server_cpulist slave-announce-ip supervised=no \
-    syslog-facility=local0 syslog-ident=redis tls-ciphers tls-client-cert-file tls-client-key-file \
-    tls-client-key-file-pass tls-dh-params-file";
-
-const SECRETS: [&str; 4] = ["masterauth", "masteruser", "primaryauth", "tls-client-key-file-pass"];
+    enable-module-command=no hash-seed ignore-warnings log-timestamp-format=legacy oom-score-adj=no \
+    oom-score-adj-values proc-title-template propagation-error-behavior=ignore rdb-version-check=strict rdma-bind \
+    repl-diskless-load=disabled sanitize-dump-payload=no server-cpulist server_cpulist supervised=no \
+    syslog-facility=local0 syslog-ident=redis tls-ciphers tls-dh-params-file";
 
 pub(crate) struct Inert {
     pub name: &'static str,
@@ -83,12 +69,6 @@ pub(crate) struct Inert {
     pub refusal: Option<&'static str>,
     /// Checks a value and gives it the form in which CONFIG GET shows it.
     pub normalize: fn(&str) -> Parsed<String>,
-}
-
-impl Inert {
-    pub fn is_secret(&self) -> bool {
-        SECRETS.contains(&self.name)
-    }
 }
 
 fn switch(text: &str) -> Parsed<String> {
@@ -110,7 +90,7 @@ pub(crate) static INERT: LazyLock<Vec<Inert>> = LazyLock::new(|| {
         name,
         default,
         refusal: Some(why),
-        normalize: |text| Ok(if text.eq_ignore_ascii_case("no one") { String::new() } else { text.to_lowercase() }),
+        normalize: |text| Ok(text.to_lowercase()),
     });
     let mut all: Vec<_> = (listed(ON, "yes", switch).chain(listed(OFF, "no", switch)))
         .chain(listed(NUMBERS, "", number))

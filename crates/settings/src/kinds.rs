@@ -247,6 +247,32 @@ impl Kind<Vec<String>> for Words {
     }
 }
 
+pub(crate) struct HostAndPort;
+
+impl Kind<Option<Address>> for HostAndPort {
+    const LIST: bool = true;
+
+    fn parse(&self, text: &str) -> Parsed<Option<Address>> {
+        match *text.split_ascii_whitespace().collect::<Vec<_>>() {
+            [] => Ok(None),
+            [no, one] if no.eq_ignore_ascii_case("no") && one.eq_ignore_ascii_case("one") => Ok(None),
+            [host, port] => Ok(Some(Address {
+                host: Address::parse_host(host.as_bytes()).ok_or("Invalid master host")?,
+                port: port.parse().or(Err("Invalid master port"))?,
+            })),
+            _ => Err("expected a host and a port, or `no one`".into()),
+        }
+    }
+
+    fn show(&self, value: &Option<Address>) -> String {
+        value.as_ref().map(|Address { host, port }| format!("{host} {port}")).unwrap_or_default()
+    }
+
+    fn syntax(&self) -> String {
+        "host and port".into()
+    }
+}
+
 pub(crate) struct Percentiles;
 
 impl Kind<Vec<f64>> for Percentiles {

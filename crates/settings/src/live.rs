@@ -74,6 +74,8 @@ impl Settings {
     pub(crate) fn check_together(&self) -> Result<(), (&'static str, &'static str)> {
         if self.requirepass.is_some() && self.requirepass_file.is_some() {
             Err(("requirepass", "cannot be set together with requirepass-file"))
+        } else if self.masterauth.is_some() && self.masterauth_file.is_some() {
+            Err(("masterauth", "cannot be set together with masterauth-file"))
         } else if self.aclfile.is_some() && !self.users.is_empty() {
             Err(("aclfile", "cannot be set together with `user` lines; keep all users in one place"))
         } else if self.tls_port != 0 && (self.tls_cert_file.is_none() || self.tls_key_file.is_none()) {

@@ -48,6 +48,7 @@ impl Settings {
             let value = directive.get(self);
             let words = match directive {
                 Directive::Setting(setting) if setting.is_list && !value.is_empty() => value.split(' ').collect(),
+                _ if directive.name() == "replicaof" => vec!["no", "one"],
                 _ => vec![value.as_str()],
             };
             let mut new = vec![line(directive.name(), &words)];

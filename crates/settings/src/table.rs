@@ -98,6 +98,14 @@ settings! {
         tls_ca_cert_dir: Option<PathBuf> = "", Text;
         /// Whether a client must present a certificate.
         tls_auth_clients: TlsAuthClients = "yes", Choice;
+        /// Connect to the primary with TLS.
+        tls_replication: bool = "no", Switch;
+        /// The certificate chain that a replica shows its primary. Empty means `tls-cert-file`.
+        tls_client_cert_file: Option<PathBuf> = "", Text;
+        /// Its private key.
+        tls_client_key_file: Option<PathBuf> = "", Text;
+        /// The passphrase of that key, if it is encrypted.
+        tls_client_key_file_pass: Option<String> = "", Text, [SECRET];
         /// The TLS versions to accept. Empty means both. Older ones may be named, and are never spoken.
         tls_protocols: Vec<String> = "", Words("TLSv1.2 or TLSv1.3", is_tls_version);
         /// The TLS 1.3 cipher suites to accept, joined by `:`. Empty means all.
@@ -177,6 +185,40 @@ settings! {
         /// Save after so many seconds if so many writes were made, and at shutdown. Empty means never. Unset, it is `3600 1 300 100 60 10000` if a snapshot was loaded.
         save: Vec<SavePoint> = "", Schedule, [DERIVED];
     }
+    "Replication" {
+        /// The primary to follow. REPLICAOF changes it.
+        replicaof: Option<Address> = "", HostAndPort, [START_ONLY], "slaveof";
+        /// The user that a replica logs in to its primary as. Empty means the default user.
+        masteruser: Option<String> = "", Text, [SECRET], "primaryuser";
+        /// That user's password.
+        masterauth: Option<String> = "", Text, [SECRET], "primaryauth";
+        /// A file whose first line is that password. It is read at each attempt to connect.
+        masterauth_file: Option<PathBuf> = "", Text, [PROTECTED];
+        /// Refuse writes on a replica.
+        replica_read_only: bool = "yes", Switch, "slave-read-only";
+        /// Serve reads on a replica while its link is down.
+        replica_serve_stale_data: bool = "yes", Switch, "slave-serve-stale-data";
+        /// Sentinel promotes the replica with the lowest priority, but never one with 0.
+        replica_priority: u32 = "100", Integer(0, INT_MAX), "slave-priority";
+        /// Let Sentinel name this replica to clients.
+        replica_announced: bool = "yes", Switch;
+        /// The host that a replica gives its primary. Empty means the address that it connects from.
+        replica_announce_ip: Option<String> = "", Text, "slave-announce-ip";
+        /// The port that a replica gives its primary. 0 means the one that it listens on.
+        replica_announce_port: u16 = "0", Integer(0, 65535), "slave-announce-port";
+        /// How much of the stream is kept for replicas that come back. Unset, it is at most a sixteenth of `maxmemory`.
+        repl_backlog_size: usize = "10mb", Size(1, UNBOUNDED), [DERIVED];
+        /// Seconds without a replica after which a primary frees its backlog. 0 means never.
+        repl_backlog_ttl: u64 = "3600", Integer(0, INT_MAX);
+        /// Seconds between a primary's PINGs to its replicas.
+        repl_ping_replica_period: u64 = "10", Integer(1, INT_MAX), "repl-ping-slave-period";
+        /// Seconds of silence after which either end closes a link.
+        repl_timeout: u64 = "60", Integer(1, INT_MAX);
+        /// Refuse writes while fewer replicas than this are in touch.
+        min_replicas_to_write: usize = "0", Integer(0, INT_MAX), "min-slaves-to-write";
+        /// Seconds since its last acknowledgement for which a replica counts as in touch. 0 turns the check off.
+        min_replicas_max_lag: u64 = "10", Integer(0, INT_MAX), "min-slaves-max-lag";
+    }
     "Monitoring" {
         /// The port of `/metrics`, `/livez` and `/readyz`, on the addresses that `bind` has at start. 0 turns it off.
         metrics_port: u16 = "0", Integer(0, 65535), [START_ONLY];
@@ -206,7 +248,7 @@ settings! {
         pidfile: Option<PathBuf> = "", Text, [START_ONLY];
         /// The locale in whose order SORT with ALPHA replies. Empty means that of `LC_ALL`, `LC_COLLATE` or `LANG`.
         locale_collate: Option<String> = "", Text;
-        /// The most seconds that shutdown waits for replies to be sent.
+        /// The most seconds that shutdown waits for replies to be sent, and for replicas to catch up.
         shutdown_timeout: u64 = "10", Integer(0, INT_MAX);
         /// Whether SIGTERM saves a snapshot. By `default` it does if there is a schedule. `now` and `force` change nothing.
         shutdown_on_sigterm: Vec<String> = "default", Words("default, save, nosave, now or force", is_shutdown_option);

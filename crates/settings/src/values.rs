@@ -101,6 +101,32 @@ pub struct SavePoint {
     pub changes: u64,
 }
 
+/// Where another server listens.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub host: String,
+    pub port: u16,
+}
+
+impl Address {
+    /// A name or an IP address, which is safe to show in INFO and in the log.
+    pub fn parse_host(word: &[u8]) -> Option<String> {
+        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-.:%_".contains(byte);
+        ((1..256).contains(&word.len()) && word.iter().all(is_plain)).then(|| String::from_utf8_lossy(word).into())
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        self.port == other.port && self.host.eq_ignore_ascii_case(&other.host)
+    }
+}
+
+impl std::fmt::Display for Address {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(formatter, "[{host}]:{port}") } else { write!(formatter, "{host}:{port}") }
+    }
+}
+
 /// A `user` directive, left for the access rules to interpret.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UserLine {

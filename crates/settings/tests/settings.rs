@@ -93,7 +93,7 @@ fn errors_name_the_line_and_the_cause() {
         ("logfile \"open", "unbalanced quotes"),
         ("p\0o\0r\0t\0", "save it as UTF-8"),
         ("hz 1\nappendonly yes\nhz 2", "test.conf:2: appendonly: not supported"),
-        ("replicaof primary 6379", "there is no replication"),
+        ("replicaof primary", "expected a host and a port"),
         ("rename-command FLUSHALL \"\"", "commands cannot be renamed"),
         ("io-threads many", "io-threads: argument must be"),
         ("tls-port 6380", "test.conf:1: tls-port: needs tls-cert-file"),

@@ -44,6 +44,9 @@ pub trait Recorder: Send {
 
     fn record_frozen(&mut self, frozen: Frozen);
 
+    /// Passes on whatever it has gathered.
+    fn flush(&mut self) {}
+
     /// Every key has been recorded.
     fn finish(self: Box<Self>);
 }
@@ -95,6 +98,11 @@ impl Store {
         true
     }
 
+    /// Has all that has been recorded so far passed on.
+    pub fn flush_snapshot(&mut self) {
+        self.snapshot.iter_mut().for_each(|snapshot| snapshot.recorder.flush());
+    }
+
     /// Whether a write to this key had better wait for the disk: it would displace an old value that has not been
     /// saved, and too many of that kind are waiting already.
     pub fn write_must_wait(&self, db: Db, hash: KeyHash, key: &[u8]) -> bool {
@@ -133,7 +141,7 @@ impl Store {
 
     /// Must come before any change to an entry, and before its removal.
     #[inline(always)]
-    pub(crate) fn preserve(&mut self, at: Location) {
+    pub fn preserve(&mut self, at: Location) {
         if self.snapshot.is_some() {
             self.preserve_entry(at);
         }

@@ -4,6 +4,7 @@
 
 mod client;
 pub mod generator;
+pub mod replication;
 mod server;
 pub mod transcript;
 mod value;

@@ -10,6 +10,7 @@ use store::types::string::{Str, StrRef};
 use store::{Kind, Record, Slot};
 
 use super::prelude::*;
+use crate::replication::effects::log_value;
 use keyspace::Keyspace;
 use services::error::quoted;
 use services::spec::Needs;
@@ -176,6 +177,10 @@ fn bitop(cx: &mut Context, mut args: Args) -> Result<()> {
         cx.keys.delete(target);
     } else {
         cx.keys.put(target, Record::new(Kind::String, Str::owned_payload(result))).changed(Event::string("set"));
+    }
+    // Only Redis 8.2 and later know the others.
+    if !matches!(operator, Operator::And | Operator::Or | Operator::Xor | Operator::Not) {
+        log_value(&mut cx.keys, target);
     }
     cx.reply.count(len);
     Ok(())

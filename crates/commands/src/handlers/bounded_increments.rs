@@ -5,6 +5,7 @@ use resp::number::parse_integer;
 use store::types::string::Str;
 
 use super::expiry::{expire_at, remove_deadline};
+use super::keys::delete_plainly;
 use super::long_double::LongDouble;
 use super::prelude::*;
 use super::ttl::Unit;
@@ -124,7 +125,7 @@ fn increx(cx: &mut Context, mut args: Args) -> Result<()> {
 fn add<N: Number>(cx: &mut Context, key: Key, step: N, options: &Options) -> Result<()> {
     let bound =
         |index: usize, name| options.bounds[index].map_or(Ok(N::extremes()[index]), |it| N::parse_option(it, name));
-    let (lower, upper, now) = (bound(0, "LBOUND")?, bound(1, "UBOUND")?, cx.now());
+    let (lower, upper, horizon) = (bound(0, "LBOUND")?, bound(1, "UBOUND")?, cx.keys.horizon());
     if lower > upper {
         return Err(Error::Message("LBOUND can't be greater than UBOUND"));
     } else if options.only_if_no_ttl && options.ttl.is_none() {
@@ -148,16 +149,18 @@ fn add<N: Number>(cx: &mut Context, key: Key, step: N, options: &Options) -> Res
 
     let has_ttl = cx.keys.peek_any(key).is_some_and(|entry| entry.deadline.is_set());
     let time = time.filter(|_| !(options.only_if_no_ttl && has_ttl));
-    if time.is_some_and(|time| time <= now) {
-        cx.keys.delete(key);
+    if time.is_some_and(|time| time <= horizon) {
+        delete_plainly(&mut cx.keys, key);
         return Ok(());
     }
+    let (text, log) = (new.to_string(), cx.keys.rewrite());
     let mut string = cx.keys.write_or_create::<Str>(key)?;
-    string.set_packed(new.to_string().as_bytes());
+    string.set_packed(text.as_bytes());
+    log.into_iter().for_each(|log| _ = log.command("SET", key.name).word(&text).word("KEEPTTL"));
     string.changed(N::EVENT);
     match time {
-        Some(time) => expire_at(string, time, now),
-        None if options.persists => _ = remove_deadline(string),
+        Some(time) => expire_at(string, time, horizon, log),
+        None if options.persists => _ = remove_deadline(string, log),
         None => {}
     }
     Ok(())

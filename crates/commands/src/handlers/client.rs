@@ -10,8 +10,9 @@ use super::connection::parse_label;
 use super::prelude::*;
 use crate::client_info::describe;
 use crate::session::Replies;
-use keyspace::{Blocked, Claim, Timeout};
-use services::clients::{Client, ClientId, Held, Signal};
+use crate::waking;
+use keyspace::Timeout;
+use services::clients::{Client, ClientId, Held, Party, Signal};
 use services::error::quoted;
 
 declare! { Connection:
@@ -142,11 +143,13 @@ fn info(cx: &mut Context, session: &mut Session, _: Args) -> Result<()> {
 }
 
 fn keep_type(clients: &mut Vec<Arc<Client>>, args: &mut Args) -> Result<()> {
+    let is = |client: &Client, party| client.activity.lock().party == party;
     let word = args.option().ok_or(Error::Syntax)?;
     match &*word {
-        b"NORMAL" => clients.retain(|client| !client.activity.lock().is_subscriber()),
+        b"NORMAL" => clients.retain(|client| !client.activity.lock().is_subscriber() && is(client, Party::Client)),
         b"PUBSUB" => clients.retain(|client| client.activity.lock().is_subscriber()),
-        b"MASTER" | b"REPLICA" | b"SLAVE" => clients.clear(),
+        b"MASTER" | b"PRIMARY" => clients.retain(|client| is(client, Party::Primary)),
+        b"REPLICA" | b"SLAVE" => clients.retain(|client| is(client, Party::Replica)),
         _ => return Err(Error::text(format!("ERR Unknown client type '{}'", quoted(word.raw)))),
     }
     Ok(())
@@ -226,24 +229,8 @@ fn unblock(cx: &mut Context, mut args: Args) -> Result<()> {
         Some(b"ERROR") => true,
         Some(_) => return Err(Error::Message("CLIENT UNBLOCK reason should be TIMEOUT or ERROR")),
     };
-    let waiter = cx.server.blocked.waiter_of(ClientId(id.integer()? as u64));
-    // With every shard leased, only its own loop can have claimed it, to end the wait.
-    let blocked = waiter.filter(|waiter| waiter.state.claim() == Claim::Won);
-    if let Some(waiter) = &blocked {
-        Blocked::dequeue(&mut cx.keys, waiter);
-        cx.server.blocked.end(waiter);
-        waiter.resume(|reply| {
-            if is_error {
-                let mut cx = Context::new(cx.server, cx.keys.in_db(waiter.caller.db), reply, cx.command);
-                cx.fail(
-                    &crate::table::commands()[waiter.command],
-                    &Error::text("UNBLOCKED client unblocked via CLIENT UNBLOCK"),
-                );
-            } else {
-                reply.null_array();
-            }
-        });
-    }
-    cx.reply.flag(blocked.is_some());
+    let error = is_error.then(|| Error::text("UNBLOCKED client unblocked via CLIENT UNBLOCK"));
+    let was_blocked = waking::unblock(cx.server, &mut cx.keys, ClientId(id.integer()? as u64), error.as_ref());
+    cx.reply.flag(was_blocked);
     Ok(())
 }

@@ -23,10 +23,17 @@ declare! { Server:
     "config|help" 2 [LOADING] [] => Data(help);
 }
 
+/// `replicaof` is whom the server follows now.
+fn shown_settings(cx: &Context) -> settings::Settings {
+    let mut settings = settings::Settings::clone(&cx.services().settings());
+    settings.replicaof = cx.server.replication().primary();
+    settings
+}
+
 fn get(cx: &mut Context, patterns: Args) -> Result<()> {
     let patterns: Vec<_> = patterns.map(<[u8]>::to_ascii_lowercase).collect();
     let is_wanted = |name: &str| patterns.iter().any(|pattern| glob::matches(pattern, name.as_bytes()));
-    let found: Map<_, _> = cx.services().settings().entries().filter(|(name, _)| is_wanted(name)).collect();
+    let found: Map<_, _> = shown_settings(cx).entries().filter(|(name, _)| is_wanted(name)).collect();
     cx.reply.map(found.len());
     for (name, value) in found {
         cx.reply.bulk(name);
@@ -61,7 +68,7 @@ fn set(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<()> {
 }
 
 fn rewrite(cx: &mut Context, _: Args) -> Result<()> {
-    let mut settings = settings::Settings::clone(&cx.services().settings());
+    let mut settings = shown_settings(cx);
     settings.users = cx.services().access.config_lines(&settings);
     settings
         .rewrite_file(|line| cx.services().access.has_user_as(line, &settings))
@@ -79,6 +86,7 @@ fn resetstat(cx: &mut Context, _: Args) -> Result<()> {
     cx.server.shards.insight.reset_counts(&cx.settings().metrics_prefixes);
     cx.server.past.reset(cx.services().host.uptime());
     cx.services().budget.reset_peak();
+    cx.services().replicas.with_feed(&cx.services().budget, |feed| feed.syncs = Default::default());
     cx.services().access.journal.lock().totals = Default::default();
     cx.server.scripts.cache.reset_statistics();
     cx.reply.ok();

@@ -15,11 +15,11 @@ use services::words::Words;
 
 declare! { Connection:
     /// Returns PONG, or the given message.
-    "ping" -1 [FAST SUBSCRIBER] [] => Session(ping);
+    "ping" -1 [FAST SUBSCRIBER STREAMED] [] => Session(ping);
     /// Returns the given message.
     "echo" 2 [FAST LOADING] [] => Data(echo);
     /// Chooses the database.
-    "select" 2 [FAST LOADING] [] => Session(select), needs: Some(|_| Needs::Databases { first: 1, count: 1 });
+    "select" 2 [FAST LOADING STREAMED] [] => Session(select), needs: Some(|_| Needs::Databases { first: 1, count: 1 });
     /// Authenticates.
     "auth" -2 [FAST LOADING NOSCRIPT NO_AUTH ALLOW_BUSY] [] => Session(auth), is_secret: Some(|_, index| index > 0);
     /// Chooses the protocol, and optionally authenticates and names the connection.
@@ -123,13 +123,14 @@ fn set_protocol(cx: &mut Context, session: &mut Session, protocol: Protocol) {
 }
 
 fn describe_server(cx: &mut Context, session: &Session) {
+    let role = if cx.services().replicas.is_replica() { "replica" } else { "master" };
     let reply = &mut *cx.reply;
     reply.map(7);
     ["server", "redis", "version", REDIS_VERSION, "proto"].into_iter().for_each(|word| reply.bulk(word));
     reply.integer(if reply.is_resp3() { 3 } else { 2 });
     reply.bulk("id");
     reply.integer(session.client.id.0 as i64);
-    ["mode", "standalone", "role", "master", "modules"].into_iter().for_each(|word| reply.bulk(word));
+    ["mode", "standalone", "role", role, "modules"].into_iter().for_each(|word| reply.bulk(word));
     reply.array(0);
 }
 

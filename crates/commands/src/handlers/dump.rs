@@ -5,8 +5,10 @@ use rdb::{Decoder, Fault};
 use settings::Settings;
 use store::{Cursor, Deadline, History, Location, Record, Store, UnixMillis};
 
+use super::keys::delete_plainly;
 use super::prelude::*;
 use super::{debug, hashes, lists, sets, sorted_sets, streams};
+use crate::replication::effects::log_value;
 
 /// A payload may unfold to this many times its size, or to `proto-max-bulk-len` if that is more.
 const MAX_UNFOLDING: usize = 16;
@@ -86,14 +88,16 @@ fn restore(cx: &mut Context, mut args: Args) -> Result<()> {
         millis => Some(UnixMillis(millis.checked_add(cx.now().0).ok_or(Error::InvalidExpireTime)?)),
     };
     let record = unfold(cx, payload)?;
-    if time.is_some_and(|time| time <= cx.now()) {
-        cx.keys.delete(key);
+    if time.is_some_and(|time| time <= cx.keys.horizon()) {
+        delete_plainly(&mut cx.keys, key);
     } else {
         let writer = cx.keys.put(key, record.expiring(time.map_or(Deadline::NEVER, Deadline::at)));
         writer.announce(Event::generic("restore"));
         let at = writer.location();
         drop(writer);
         cx.keys.shard(key.hash).store.set_history(at, history.idle_seconds, history.frequency);
+        // The payload may be of a version that a replica cannot read.
+        log_value(&mut cx.keys, key);
     }
     cx.reply.ok();
     Ok(())

@@ -4,7 +4,7 @@ use store::{Deadline, UnixMillis};
 
 use super::prelude::*;
 use super::ttl::{Condition, Unit};
-use keyspace::Writer;
+use keyspace::{EffectLog, Writer};
 use services::error::quoted;
 
 declare! { Generic:
@@ -41,25 +41,28 @@ fn expire(cx: &mut Context, mut args: Args, unit: Unit) -> Result<()> {
     } else if condition.if_later && condition.if_earlier {
         return Err(Error::Message("GT and LT options at the same time are not compatible"));
     }
-    let (time, now) = (unit.time(cx, amount.integer()?)?, cx.now());
+    let (time, horizon, log) = (unit.time(cx, amount.integer()?)?, cx.keys.horizon(), cx.keys.rewrite());
     let writer = cx.keys.write_any(key).filter(|writer| condition.allows(writer.entry().deadline, time));
-    cx.reply.flag(writer.map(|writer| expire_at(writer, time, now)).is_some());
+    cx.reply.flag(writer.map(|writer| expire_at(writer, time, horizon, log)).is_some());
     Ok(())
 }
 
 /// A time that has come deletes the key.
-pub fn expire_at<T>(mut writer: Writer<T>, time: UnixMillis, now: UnixMillis) {
-    if time <= now {
+pub fn expire_at<T>(mut writer: Writer<T>, time: UnixMillis, horizon: UnixMillis, log: Option<EffectLog>) {
+    if time <= horizon {
+        log.into_iter().for_each(|log| log.delete(writer.entry().key));
         return writer.delete();
     }
+    log.into_iter().for_each(|log| log.expire_at(writer.entry().key, time));
     writer.set_deadline(Deadline::at(time));
     writer.changed(Event::EXPIRE);
 }
 
 /// Returns whether the key had a deadline.
-pub fn remove_deadline<T>(mut writer: Writer<T>) -> bool {
+pub fn remove_deadline<T>(mut writer: Writer<T>, log: Option<EffectLog>) -> bool {
     let had_one = writer.entry().deadline.is_set();
     if had_one {
+        log.into_iter().for_each(|log| _ = log.command("PERSIST", writer.entry().key));
         writer.set_deadline(Deadline::NEVER);
         writer.changed(Event::PERSIST);
     }
@@ -74,6 +77,6 @@ fn ttl(cx: &mut Context, mut args: Args, unit: Unit) -> Result<()> {
 }
 
 fn persist(cx: &mut Context, mut args: Args) -> Result<()> {
-    cx.reply.flag(cx.keys.write_any(args.key()?).is_some_and(remove_deadline));
+    cx.reply.flag(cx.keys.write_any(args.key()?).is_some_and(|writer| remove_deadline(writer, None)));
     Ok(())
 }

@@ -75,9 +75,14 @@ fn load(cx: &mut Context, mut args: Args) -> Result<()> {
         }
         policy = Policy::Replace;
     }
-    let library = scripts::prepare_library(cx.server, args.bytes()?, policy, Some(scripts::LOAD_TIMEOUT))?;
+    let library = scripts::prepare_library(cx.server, args.bytes()?, policy, patience(cx, scripts::LOAD_TIMEOUT))?;
     cx.reply.bulk(&library.name);
     add(cx, vec![library], policy)
+}
+
+/// What has loaded in time on a primary must load on its replica.
+fn patience(cx: &Context, timeout: std::time::Duration) -> Option<std::time::Duration> {
+    (!cx.keys.caller.is_primary).then_some(timeout)
 }
 
 fn add(cx: &mut Context, libraries: Vec<Library>, policy: Policy) -> Result<()> {
@@ -86,9 +91,10 @@ fn add(cx: &mut Context, libraries: Vec<Library>, policy: Policy) -> Result<()> 
     Ok(())
 }
 
-/// So that a snapshot falls due.
+/// So that a snapshot falls due, and replicas get the command.
 fn count_change(cx: &mut Context) {
     cx.keys.shards[0].observers.changes += 1;
+    cx.keys.replicate();
 }
 
 fn delete(cx: &mut Context, mut args: Args) -> Result<()> {
@@ -176,8 +182,9 @@ fn restore(cx: &mut Context, mut args: Args) -> Result<()> {
         _ => Error::Message("given type is not a function"),
     })?;
     // A payload is refused as a whole, and for its names only after all its code has run.
-    let prepare =
-        |source: &Vec<u8>| scripts::prepare_library(cx.server, source, Policy::Replace, Some(scripts::RESTORE_TIMEOUT));
+    let prepare = |source: &Vec<u8>| {
+        scripts::prepare_library(cx.server, source, Policy::Replace, patience(cx, scripts::RESTORE_TIMEOUT))
+    };
     let libraries = sources.iter().map(prepare).collect::<Result<_>>()?;
     cx.reply.ok();
     add(cx, libraries, policy)

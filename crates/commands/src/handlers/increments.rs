@@ -34,12 +34,14 @@ fn decrby(cx: &mut Context, mut args: Args) -> Result<()> {
 }
 
 fn incrbyfloat(cx: &mut Context, mut args: Args) -> Result<()> {
-    let mut string = cx.keys.write_or_create::<Str>(args.key()?)?;
+    let (key, log) = (args.key()?, cx.keys.rewrite());
+    let mut string = cx.keys.write_or_create::<Str>(key)?;
     let value = if string.is_new() { Some(LongDouble::ZERO) } else { LongDouble::parse(string.view().bytes()) };
     let (value, step) = value.zip(LongDouble::parse(args.bytes()?)).ok_or(Error::NotFloat)?;
     let sum = value.add(step).ok_or(Error::NotFinite)?.to_string();
     string.set_packed(sum.as_bytes());
     string.changed(Event::string("incrbyfloat"));
+    log.into_iter().for_each(|log| _ = log.command("SET", key.name).word(&sum).word("KEEPTTL"));
     cx.reply.bulk(sum);
     Ok(())
 }

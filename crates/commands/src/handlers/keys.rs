@@ -53,6 +53,13 @@ fn del(cx: &mut Context, args: Args) -> Result<()> {
     count_keys(cx, args, |keys, key| keys.delete(key))
 }
 
+/// Removes a key, which replicas get as DEL whatever the command is. Returns whether it existed.
+pub fn delete_plainly(keys: &mut Keyspace, key: Key) -> bool {
+    let existed = keys.delete(key);
+    keys.rewrite().filter(|_| existed).into_iter().for_each(|log| log.delete(key.name));
+    existed
+}
+
 fn exists(cx: &mut Context, args: Args) -> Result<()> {
     count_keys(cx, args, |keys, key| keys.inspect(key).is_some())
 }

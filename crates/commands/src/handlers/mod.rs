@@ -28,6 +28,7 @@ mod lists;
 mod long_double;
 mod memory;
 mod pubsub;
+mod replication;
 mod scan;
 mod scripts;
 mod server;
@@ -75,6 +76,7 @@ pub const FAMILIES: &[&[Command]] = &[
     lists::pop::COMMANDS,
     memory::COMMANDS,
     pubsub::COMMANDS,
+    replication::COMMANDS,
     scripts::COMMANDS,
     server::COMMANDS,
     sets::COMMANDS,

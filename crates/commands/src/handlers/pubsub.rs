@@ -59,7 +59,7 @@ fn confirm(cx: &mut Context, session: &Session, topic: Topic, verb: &str, name: 
 
 fn subscribe(cx: &mut Context, session: &mut Session, names: Args, topic: Topic) -> Result<()> {
     cx.keys.env.check_names(names.len())?;
-    cx.server.journal.flush(&cx.keys.env);
+    cx.server.journal.flush_messages(&cx.keys.env);
     for name in names {
         cx.services().pubsub.subscribe(&mut session.subscriptions, &session.client, topic, name);
         confirm(cx, session, topic, "subscribe", Some(name));
@@ -68,7 +68,7 @@ fn subscribe(cx: &mut Context, session: &mut Session, names: Args, topic: Topic)
 }
 
 fn unsubscribe(cx: &mut Context, session: &mut Session, names: Args, topic: Topic) -> Result<()> {
-    cx.server.journal.flush(&cx.keys.env);
+    cx.server.journal.flush_messages(&cx.keys.env);
     let all = if names.is_empty() { session.subscriptions.names(topic) } else { Vec::new() };
     if names.is_empty() && all.is_empty() {
         confirm(cx, session, topic, "unsubscribe", None);
@@ -87,6 +87,7 @@ fn unsubscribe(cx: &mut Context, session: &mut Session, names: Args, topic: Topi
 fn publish(cx: &mut Context, mut args: Args, topic: Topic) -> Result<()> {
     let message = Message { topic, channel: args.bytes()?, text: args.bytes()? };
     cx.keys.env.reserve(message.text.len())?;
+    cx.keys.replicate();
     cx.reply.count(cx.server.journal.publish(&cx.keys.env, message, !cx.is_atomic));
     Ok(())
 }

@@ -23,11 +23,11 @@ declare! { Scripting:
     /// Commands for the script cache.
     "script" -2 [] [] => Data(container);
     /// Compiles a script, keeps it and returns its SHA-1.
-    "script|load" 3 [NOSCRIPT GROWS] [] => Session(load);
+    "script|load" 3 [NOSCRIPT GROWS STREAMED] [] => Session(load);
     /// Tells which scripts are cached.
     "script|exists" -3 [NOSCRIPT] [] => Data(exists);
     /// Empties the script cache.
-    "script|flush" -2 [NOSCRIPT] [] => Session(flush);
+    "script|flush" -2 [NOSCRIPT STREAMED] [] => Session(flush);
     /// Stops a script that runs long, unless it has written.
     "script|kill" 2 [NOSCRIPT ALLOW_BUSY] [] => Data(kill);
     /// Lists the subcommands.

@@ -143,17 +143,17 @@ fn srandmember(cx: &mut Context, mut args: Args) -> Result<()> {
     sample.write(cx.reply, set.len(), |reply, index| reply.bulk(set.at(index)))
 }
 
-fn pop_one(reply: &mut Reply, set: &mut Writer<Set>) {
+fn pop_one(set: &mut Writer<Set>) -> SmallVec<[u8; 64]> {
     let len = set.view().len();
     let index = set.rng().random_range(0..len);
     let member = SmallVec::<[u8; 64]>::from_slice(&set.view().at(index));
     Set::remove(&mut **set, &member);
-    reply.bulk(member);
+    member
 }
 
 fn spop(cx: &mut Context, mut args: Args) -> Result<()> {
     const FRAMING: usize = 16;
-    let (key, env) = (args.key()?, cx.keys.env);
+    let (key, env, log) = (args.key()?, cx.keys.env, cx.keys.rewrite());
     let count = match args.len() {
         0 => None,
         1 => Some(args.at_least(0, MUST_BE_POSITIVE)?),
@@ -165,6 +165,7 @@ fn spop(cx: &mut Context, mut args: Args) -> Result<()> {
         (Some(mut set), Some(count)) if count >= set.view().len() => {
             cx.reply.set(set.view().len());
             write_each(cx.reply, env, set.view().iter(), Reply::bulk)?;
+            log.into_iter().for_each(|log| log.delete(key.name));
             set.changed(SPOP);
             set.delete();
         }
@@ -172,7 +173,12 @@ fn spop(cx: &mut Context, mut args: Args) -> Result<()> {
             let average = set.value().memory() / set.view().len();
             reserve_reply(cx.reply, count.unwrap_or(1) * (average + FRAMING))?;
             count.into_iter().for_each(|count| cx.reply.set(count));
-            (0..count.unwrap_or(1)).for_each(|_| pop_one(cx.reply, &mut set));
+            let mut removal = log.map(|log| log.command("SREM", key.name));
+            for member in (0..count.unwrap_or(1)).map(|_| pop_one(&mut set)) {
+                removal.iter_mut().for_each(|removal| _ = removal.word(&member));
+                cx.reply.bulk(member);
+            }
+            drop(removal);
             set.changed(SPOP);
         }
     }

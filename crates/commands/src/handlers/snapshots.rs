@@ -18,6 +18,7 @@ declare! { Server:
 }
 
 fn save(cx: &mut Context, session: &mut Session, _: Args) -> Result<()> {
+    cx.server.journal.flush(&cx.keys.env);
     cx.server.snapshots.begin(cx.keys.shards, &cx.keys.env, Purpose::Reply(session.client.clone()))?;
     session.suspension = Some(Suspension { is_firm: true, ..Suspension::default() });
     Ok(())
@@ -31,6 +32,7 @@ fn bgsave(cx: &mut Context, mut args: Args) -> Result<()> {
         cx.server.snapshots.schedule(Purpose::Background)?;
         cx.reply.status("Background saving scheduled");
     } else {
+        cx.server.journal.flush(&cx.keys.env);
         cx.server.snapshots.begin(cx.keys.shards, &cx.keys.env, Purpose::Background)?;
         cx.reply.status("Background saving started");
     }

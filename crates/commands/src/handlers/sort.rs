@@ -16,6 +16,7 @@ use super::lists;
 use super::prelude::*;
 use crate::call::Call;
 use crate::reach::Reach;
+use crate::replication::effects::log_value;
 use keyspace::Keyspace;
 use services::spec::Needs;
 use services::spec::Positions;
@@ -322,6 +323,10 @@ fn sort(cx: &mut Context, mut args: Args, may_store: bool) -> Result<()> {
         match list.finish() {
             Some(list) => cx.keys.put(target, Record::new(Kind::List, list)).announce(lists::event("sortstore")),
             None => _ = cx.keys.delete(target),
+        }
+        // The order of equals is up to the server, and a replica that is still loading may lack the keys of a pattern.
+        if query.by.is_some() || query.columns.iter().any(|column| matches!(column, Column::Lookup(_))) {
+            log_value(&mut cx.keys, target);
         }
         cx.reply.count(len);
     }

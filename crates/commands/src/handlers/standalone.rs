@@ -1,4 +1,4 @@
-//! What a server without replicas, a cluster or modules answers to the commands about them.
+//! What a server without a cluster, an append-only file or modules answers to the commands about them.
 
 use super::collection::MUST_BE_POSITIVE;
 use super::prelude::*;
@@ -6,14 +6,6 @@ use keyspace::Timeout;
 use services::VERSION;
 
 declare! { Server:
-    /// Says that the server is a master without replicas.
-    "role" 1 [NOSCRIPT LOADING FAST] [] => Data(role), subject: Some(Categories::ADMIN.union(Categories::DANGEROUS));
-    /// Accepts only NO ONE.
-    "replicaof" 3 [ADMIN NOSCRIPT] [] => Data(replicaof);
-    /// The older name of REPLICAOF.
-    "slaveof" 3 [ADMIN NOSCRIPT] [] => Data(replicaof);
-    /// Returns at once that no replica has the writes.
-    "wait" 3 [BLOCKING] [] => Data(wait), subject: Some(Categories::CONNECTION);
     /// Returns at once that no append-only file has the writes.
     "waitaof" 4 [BLOCKING] [] => Data(waitaof), subject: Some(Categories::CONNECTION);
     /// Says that cluster support is disabled.
@@ -32,30 +24,6 @@ declare! { Server:
     "module|help" 2 [LOADING] [] => Data(help);
     /// Returns the server's version.
     "lolwut" -1 [READONLY FAST] [] => Data(lolwut);
-}
-
-fn role(cx: &mut Context, _: Args) -> Result<()> {
-    cx.reply.array(3);
-    cx.reply.bulk("master");
-    cx.reply.integer(0);
-    cx.reply.array(0);
-    Ok(())
-}
-
-fn replicaof(cx: &mut Context, mut args: Args) -> Result<()> {
-    if !(args.accept("NO") && args.accept("ONE")) {
-        return Err(Error::Message("ebbcache does not replicate"));
-    }
-    cx.reply.ok();
-    Ok(())
-}
-
-/// No replica can ever connect, so waiting would not change the answer.
-fn wait(cx: &mut Context, mut args: Args) -> Result<()> {
-    args.integer()?;
-    Timeout::from_millis(args.bytes()?, cx.now())?;
-    cx.reply.integer(0);
-    Ok(())
 }
 
 fn waitaof(cx: &mut Context, mut args: Args) -> Result<()> {

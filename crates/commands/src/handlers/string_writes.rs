@@ -5,10 +5,11 @@ use store::types::Type;
 use store::types::string::Str;
 use store::{Deadline, Kind, Record, UnixMillis};
 
+use super::keys::delete_plainly;
 use super::prelude::*;
 use super::strings::{digest_of, reply_string};
 use super::ttl::Unit;
-use keyspace::Keyspace;
+use keyspace::{EffectLog, Keyspace};
 use services::spec::Needs;
 use services::spec::key_use::READ_UPDATE;
 use services::words::Word;
@@ -150,8 +151,23 @@ impl<'a> Options<'a> {
 }
 
 #[inline(always)]
-fn store(keys: &mut Keyspace, key: Key, string: Record, lifetime: Lifetime) {
-    store_announcing(keys, key, string, lifetime, [SET, Event::EXPIRE]);
+fn store(cx: &mut Context, key: Key, value: &[u8], lifetime: Lifetime) {
+    let string = cx.string(value);
+    store_announcing(&mut cx.keys, key, string, lifetime, [SET, Event::EXPIRE]);
+    if let Some(log) = cx.keys.rewrite() {
+        log_set(log, key, value, lifetime, cx.keys.horizon());
+    }
+}
+
+/// Whatever the command and its conditions were, a replica gets a plain SET.
+#[inline(never)]
+fn log_set(log: EffectLog, key: Key, value: &[u8], lifetime: Lifetime, horizon: UnixMillis) {
+    match lifetime {
+        Lifetime::Forever => _ = log.command("SET", key.name).word(value),
+        Lifetime::Unchanged => _ = log.command("SET", key.name).word(value).word("KEEPTTL"),
+        Lifetime::Until(time) if time <= horizon => log.delete(key.name),
+        Lifetime::Until(time) => _ = log.command("SET", key.name).word(value).word("PXAT").integer(time.0),
+    }
 }
 
 /// `timed_events` are those of a write with a deadline, whose order differs between SET and MSETEX.
@@ -160,7 +176,7 @@ fn store_announcing(keys: &mut Keyspace, key: Key, string: Record, lifetime: Lif
     let deadline = match lifetime {
         Lifetime::Forever => Deadline::NEVER,
         Lifetime::Unchanged => keys.peek_any(key).map_or(Deadline::NEVER, |entry| entry.deadline),
-        Lifetime::Until(time) if time <= keys.env.now => {
+        Lifetime::Until(time) if time <= keys.horizon() => {
             keys.delete(key);
             return;
         }
@@ -181,8 +197,7 @@ fn set(cx: &mut Context, mut args: Args) -> Result<()> {
     }
     let is_allowed = options.allow(&mut cx.keys, key)?;
     if is_allowed {
-        let string = cx.string(value);
-        store(&mut cx.keys, key, string, options.lifetime);
+        store(cx, key, value, options.lifetime);
     }
     match (options.returns_old, is_allowed) {
         (false, true) => cx.reply.ok(),
@@ -194,8 +209,8 @@ fn set(cx: &mut Context, mut args: Args) -> Result<()> {
 
 fn setex(cx: &mut Context, mut args: Args, unit: Unit) -> Result<()> {
     let (key, time) = (args.key()?, unit.positive_time(cx, args.bytes()?)?);
-    let (time, string) = (unit.jittered(cx, time), cx.string(args.bytes()?));
-    store(&mut cx.keys, key, string, Lifetime::Until(time));
+    let time = unit.jittered(cx, time);
+    store(cx, key, args.bytes()?, Lifetime::Until(time));
     cx.reply.ok();
     Ok(())
 }
@@ -203,8 +218,7 @@ fn setex(cx: &mut Context, mut args: Args, unit: Unit) -> Result<()> {
 fn getset(cx: &mut Context, mut args: Args) -> Result<()> {
     let key = args.key()?;
     reply_string(cx.reply, cx.keys.read::<Str>(key)?);
-    let string = cx.string(args.bytes()?);
-    store(&mut cx.keys, key, string, Lifetime::Forever);
+    store(cx, key, args.bytes()?, Lifetime::Forever);
     Ok(())
 }
 
@@ -243,9 +257,15 @@ fn msetnx(cx: &mut Context, args: Args) -> Result<()> {
 fn msetex(cx: &mut Context, mut args: Args) -> Result<()> {
     const INVALID: &str = "invalid numkeys value";
     let count = i32::try_from(args.at_least(1, INVALID)?).map_err(|_| Error::Message(INVALID))?;
-    let pairs = args.split(2 * count as usize).map_err(|_| Error::Message("wrong number of key-value pairs"))?;
+    let mut pairs = args.split(2 * count as usize).map_err(|_| Error::Message("wrong number of key-value pairs"))?;
     let Options { test, lifetime, .. } = Options::parse(cx, args, false)?;
-    cx.reply.flag(store_all(&mut cx.keys, pairs, test.map(|(test, _)| test), lifetime)?);
+    let is_stored = store_all(&mut cx.keys, pairs.clone(), test.map(|(test, _)| test), lifetime)?;
+    if let Some(log) = cx.keys.rewrite().filter(|_| is_stored) {
+        while let Some((key, value)) = pairs.key().ok().zip(pairs.next()) {
+            log_set(log, key, value, lifetime, cx.keys.horizon());
+        }
+    }
+    cx.reply.flag(is_stored);
     Ok(())
 }
 
@@ -265,12 +285,12 @@ fn delex(cx: &mut Context, mut args: Args) -> Result<()> {
         (Some(_), Some(_)) => return Err(Error::Message("Key should be of string type if conditions are specified")),
         (_, kind) => kind.is_some(),
     };
-    cx.reply.flag(passes && cx.keys.delete(key));
+    cx.reply.flag(passes && delete_plainly(&mut cx.keys, key));
     Ok(())
 }
 
 fn delifeq(cx: &mut Context, mut args: Args) -> Result<()> {
     let key = args.key()?;
-    cx.reply.flag(Test::Equal.passes(&mut cx.keys, key, args.bytes()?)? && cx.keys.delete(key));
+    cx.reply.flag(Test::Equal.passes(&mut cx.keys, key, args.bytes()?)? && delete_plainly(&mut cx.keys, key));
     Ok(())
 }

@@ -6,6 +6,7 @@ use store::types::Type;
 use store::types::string::{Str, StrRef};
 
 use super::expiry::{expire_at, remove_deadline};
+use super::keys::delete_plainly;
 use super::prelude::*;
 use super::ttl::Unit;
 
@@ -63,12 +64,12 @@ fn mget(cx: &mut Context, args: Args) -> Result<()> {
 fn getdel(cx: &mut Context, mut args: Args) -> Result<()> {
     let key = args.key()?;
     reply_string(cx.reply, cx.keys.read::<Str>(key)?);
-    cx.keys.delete(key);
+    delete_plainly(&mut cx.keys, key);
     Ok(())
 }
 
 fn getex(cx: &mut Context, mut args: Args) -> Result<()> {
-    let (key, now) = (args.key()?, cx.now());
+    let (key, horizon, log) = (args.key()?, cx.keys.horizon(), cx.keys.rewrite());
     let (mut ttl, mut persists) = (None::<(Unit, &[u8])>, false);
     while let Some(word) = args.option() {
         match Unit::of_option(&word) {
@@ -86,8 +87,8 @@ fn getex(cx: &mut Context, mut args: Args) -> Result<()> {
     }
     let time = ttl.map(|(unit, amount)| unit.positive_time(cx, amount)).transpose()?;
     match (time, (persists || time.is_some()).then(|| cx.keys.write_any(key)).flatten()) {
-        (Some(time), Some(writer)) => expire_at(writer, time, now),
-        (None, Some(writer)) => _ = remove_deadline(writer),
+        (Some(time), Some(writer)) => expire_at(writer, time, horizon, log),
+        (None, Some(writer)) => _ = remove_deadline(writer, log),
         (_, None) => {}
     }
     Ok(())

@@ -51,7 +51,8 @@ impl Unit {
     #[inline]
     pub fn jittered(self, cx: &mut Context, time: UnixMillis) -> UnixMillis {
         let (percent, millis) = (i64::from(cx.settings().ttl_jitter_percent), time.0 - cx.now().0);
-        if percent == 0 || !self.is_relative() || millis < MIN_JITTERED_MILLIS || cx.is_scripted || cx.is_conditional {
+        let is_exact = cx.is_scripted || cx.is_conditional || cx.keys.caller.is_primary;
+        if percent == 0 || !self.is_relative() || millis < MIN_JITTERED_MILLIS || is_exact {
             return time;
         }
         UnixMillis(time.0 - cx.keys.rng().random_range(0..=millis / 100 * percent))

@@ -13,6 +13,7 @@ pub struct MemoryReport {
     pub dataset: usize,
     pub tables: usize,
     pub clients: usize,
+    pub replication: replication::Memory,
     /// `used`, less the free slots in the store's pages that it includes.
     pub allocated: usize,
     /// `allocated`, and all free slots in the store's pages.
@@ -25,9 +26,11 @@ pub struct MemoryReport {
 impl Report<'_> {
     pub fn memory(&self) -> MemoryReport {
         let budget = &self.server.services.budget;
-        let clients = budget.connections() + budget.transient();
+        let replication = self.server.services.replicas.look(|feed| feed.memory());
+        let clients = (budget.connections() + budget.transient()).saturating_sub(replication.lag);
         let ((overhead, startup), process) = (budget.overhead(), self.server.services.host.memory());
-        let outside_shards = overhead + budget.lent() + clients + self.sum(|shard| shard.tracking_bytes);
+        let outside_shards =
+            overhead + budget.lent() + replication.lag + clients + self.sum(|shard| shard.tracking_bytes);
         let used = outside_shards + self.sum(|shard| shard.usage.charged());
         let active = outside_shards + self.sum(|shard| shard.usage.resident());
         MemoryReport {
@@ -37,6 +40,7 @@ impl Report<'_> {
             dataset: self.sum(keyspace::ShardReport::dataset),
             tables: self.sum(|shard| shard.usage.tables),
             clients,
+            replication,
             allocated: active - self.sum(|shard| shard.usage.holes),
             active,
             anonymous: process.anonymous,

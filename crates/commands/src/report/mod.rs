@@ -86,7 +86,14 @@ impl<'e> Report<'e> {
             (self.server.services.clients.count() >= self.server.services.settings().maxclients, "at maxclients"),
             (is_stalled, "a shard is stalled"),
         ];
-        reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
+        reasons
+            .into_iter()
+            .find_map(|(holds, reason)| holds.then_some(reason))
+            .or_else(|| self.server.replication().unready_reason())
+    }
+
+    pub fn replication(&self) -> crate::replication::Status {
+        self.server.replication().status()
     }
 
     pub fn sum<T: std::iter::Sum>(&self, figure: impl Fn(&ShardReport) -> T) -> T {
@@ -134,9 +141,12 @@ impl<'e> Report<'e> {
 
     pub fn clients(&self) -> ClientsReport {
         let clients = self.server.services.clients.list();
-        let blocked = self.server.blocked.count() + self.server.services.pause.waiting();
+        let blocked = self.server.blocked.count()
+            + self.server.services.pause.waiting()
+            + self.server.services.replicas.waiting();
         let mut report = ClientsReport { connected: clients.len(), blocked, ..ClientsReport::default() };
         for activity in clients.iter().map(|client| *client.activity.lock()) {
+            report.connected -= usize::from(activity.party == services::clients::Party::Replica);
             report.subscribers += usize::from(activity.is_subscriber());
             report.watching += usize::from(activity.watched > 0);
             report.largest_input = report.largest_input.max(activity.input_bytes);

@@ -67,6 +67,8 @@ pub fn run(cx: &mut Context, session: &mut Session, program: Program, words: Arg
         return Err(Error::Message("Can not execute a script with write flag using *_ro command."));
     } else if declares_writes && session.lacks_memory && !flags.allow_oom {
         return Err(Error::OutOfMemory);
+    } else if declares_writes && !cx.keys.caller.is_primary {
+        admission::check_writable(&env)?;
     }
     let (start, db, memory_limit) = (cx.reply.mark(), session.db, memory_limit(env.settings));
     let urgency = cx.set_urgency(Urgency::Committed);
@@ -122,9 +124,9 @@ struct Bridge<'a> {
 impl Bridge<'_> {
     #[inline]
     fn admit(&mut self, call: Call) -> Result<()> {
-        // Once a script has written, it is let finish if at all possible.
-        let (is_read_only, lacks_memory) = (self.is_read_only, self.lacks_memory && !self.progress.has_written);
-        let origin = Origin::Script { session: self.session, is_read_only, lacks_memory };
+        let (is_read_only, lacks_memory, has_written) =
+            (self.is_read_only, self.lacks_memory, self.progress.has_written);
+        let origin = Origin::Script { session: self.session, is_read_only, lacks_memory, has_written };
         admission::admit(self.server, &mut self.keys, origin, call)?;
         if !self.reaches(call) {
             return Err(Error::Message("Script accessed a key that it was known not to"));

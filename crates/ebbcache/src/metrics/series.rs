@@ -1,8 +1,9 @@
 //! The engine's report as Prometheus series. `docs/monitoring.md` lists them.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use engine::{CommandReport, Engine, Report, ShardReport, Span, Stat};
+use engine::{CommandReport, Engine, LinkState, ReplicaStatus, Report, ShardReport, Span, Stat};
 use insight::{Cause, Figures, SCALES};
 use prometheus::TextEncoder;
 use prometheus::proto::MetricType::{self, COUNTER, GAUGE, HISTOGRAM};
@@ -212,6 +213,43 @@ impl Families {
         self.add("clients_closed_total", "Clients closed for passing a limit.", closed);
     }
 
+    fn replication(&mut self, report: &Report) {
+        let status = report.replication();
+        let role = if status.link.is_some() { "replica" } else { "primary" };
+        self.add("replication_role", "Always 1.", [sample(&[("role", role)], 1.0)]);
+        let is_up = status.link.map(|link| sample(&[], (link.state == LinkState::Connected).into()));
+        self.add("replication_link_up", "On a replica, 1 while it applies its primary's stream.", is_up);
+        self.one("replication_offset_bytes", "The end of the replication stream.", status.offset as f64);
+        self.one(
+            "replication_backlog_bytes",
+            "The memory that holds the stream.",
+            (status.memory.backlog + status.memory.lag) as f64,
+        );
+        // A replica that has just come back may still be there a second time, and only the newer counts.
+        let online: BTreeMap<_, _> =
+            status.replicas.iter().filter(|it| it.is_online).map(|it| (it.address.to_string(), it)).collect();
+        self.one("replication_replicas", "Replicas that are past their full sync.", online.len() as f64);
+        let each = |figure: &dyn Fn(&ReplicaStatus) -> f64| {
+            Vec::from_iter(online.iter().map(|(name, it)| sample(&[("replica", name)], figure(it))))
+        };
+        self.add(
+            "replication_lag_bytes",
+            "What a replica has not acknowledged.",
+            each(&|it| status.offset_to_await.saturating_sub(it.acked) as f64),
+        );
+        self.add(
+            "replication_lag_seconds",
+            "The time since a replica last acknowledged.",
+            each(&|it| it.lag.as_secs_f64()),
+        );
+        let syncs = [("full", status.syncs.full), ("partial", status.syncs.partial), ("refused", status.syncs.refused)];
+        self.add(
+            "replication_syncs_total",
+            "Syncs given, and partial ones refused.",
+            syncs.map(|(kind, count)| sample(&[("kind", kind)], count as f64)),
+        );
+    }
+
     fn snapshots(&mut self, report: &Report) {
         let status = report.persistence();
         let took = status.last_duration.unwrap_or_default().as_secs_f64();
@@ -237,5 +275,6 @@ pub fn render(engine: &Engine) -> String {
     families.memory(&report, &settings);
     families.clients(&report, &settings);
     families.snapshots(&report);
+    families.replication(&report);
     TextEncoder::new().encode_to_string(&families.0).expect("every family has a name and a sample")
 }

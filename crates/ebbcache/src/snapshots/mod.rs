@@ -8,7 +8,7 @@ mod save;
 use std::path::PathBuf;
 
 use anyhow::bail;
-pub use load::Load;
+pub use load::{Load, fill};
 pub use save::serve_saves;
 use settings::{IoBackend, Settings};
 

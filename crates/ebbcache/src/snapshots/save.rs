@@ -3,6 +3,7 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::task::Poll;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
@@ -16,6 +17,10 @@ use super::plain::{Uncached, uncache};
 /// Returns once the loops have ended.
 pub fn serve_saves(engine: &Engine, backend: IoBackend) {
     while let Some(mut save) = engine.wait_for_save() {
+        if save.sync.is_some() {
+            send_to_replicas(engine, save);
+            continue;
+        }
         let (path, start) = (super::path(&engine.settings()), Instant::now());
         log::info!("Saving {} keys to {}", save.summary.keys(), path.display());
         let outcome = write_file(&mut save, &path, backend).map_err(|error| format!("{error:#}"));
@@ -29,6 +34,16 @@ pub fn serve_saves(engine: &Engine, backend: IoBackend) {
         }
         save.finish(outcome.map(drop));
     }
+}
+
+fn send_to_replicas(engine: &Engine, save: Save) {
+    log::info!("Sending {} keys to replicas", save.summary.keys());
+    // A cache that never saves may have no directory of its own to write to.
+    let directory = engine.settings().dir.clone();
+    let new_scratch = || tempfile::tempfile_in(&directory).or_else(|_| tempfile::tempfile()).map(Uncached::new);
+    let mut transfer = engine.transfer(save, new_scratch, true);
+    while transfer.step() != Poll::Ready(false) {}
+    transfer.finish();
 }
 
 /// Returns its length.

@@ -6,15 +6,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use parking_lot::Mutex;
-use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, ServerSessionMemoryCache, WebPkiClientVerifier};
 use rustls::sign::SingleCertAndKey;
 use rustls::version::{TLS12, TLS13};
+use rustls::{ClientConfig, ServerConfig, SupportedProtocolVersion};
 use settings::{Settings, TlsAuthClients};
 
-use super::verifiers::ClientVerifier;
+use super::verifiers::{ClientVerifier, PrimaryVerifier};
 use super::{Trust, identity};
 
 /// What a new connection is given.
@@ -109,11 +109,20 @@ fn has_hashed_name(path: &Path) -> bool {
     })
 }
 
+fn read_in_dir(settings: &Settings, path: &Path) -> Result<Vec<u8>> {
+    settings::read_file(&settings.dir.join(path)).with_context(|| format!("cannot read {}", path.display()))
+}
+
 impl Files {
     fn read(settings: &Settings) -> Result<Self> {
-        let read = |path: &Path| {
-            settings::read_file(&settings.dir.join(path)).with_context(|| format!("cannot read {}", path.display()))
-        };
+        Ok(Self {
+            chain: read_in_dir(settings, settings.tls_cert_file.as_ref().context("tls-cert-file is not set")?)?,
+            key: read_in_dir(settings, settings.tls_key_file.as_ref().context("tls-key-file is not set")?)?,
+            authorities: Self::authorities(settings)?,
+        })
+    }
+
+    fn authorities(settings: &Settings) -> Result<Vec<(PathBuf, Vec<u8>)>> {
         let mut paths = Vec::from_iter(settings.tls_ca_cert_file.clone());
         if let Some(directory) = &settings.tls_ca_cert_dir {
             let directory = settings.dir.join(directory);
@@ -123,23 +132,55 @@ impl Files {
             );
             paths.sort();
         }
-        Ok(Self {
-            chain: read(settings.tls_cert_file.as_ref().context("tls-cert-file is not set")?)?,
-            key: read(settings.tls_key_file.as_ref().context("tls-key-file is not set")?)?,
-            authorities: paths.into_iter().map(|path| read(&path).map(|pem| (path, pem))).collect::<Result<_>>()?,
-        })
+        paths.into_iter().map(|path| read_in_dir(settings, &path).map(|pem| (path, pem))).collect()
     }
 }
 
-fn configure(settings: &Settings, files: &Files) -> Result<Config> {
-    let (trust, passphrase) = (Trust::new(&files.authorities)?, settings.tls_key_file_pass.as_deref());
-    let identity = identity(("tls-cert-file", &files.chain), ("tls-key-file", &files.key), passphrase, &trust)?;
+/// For a link to a primary, from the files as they are now.
+pub fn replica_config(settings: &Settings) -> Result<ClientConfig> {
+    let trust = Trust::new(&Files::authorities(settings)?)?;
+    ensure!(!trust.subjects().is_empty(), "tls-replication needs an authority in tls-ca-cert-file or tls-ca-cert-dir");
+    let (names, chain, key, passphrase) = match &settings.tls_client_cert_file {
+        Some(chain) => (
+            ["tls-client-cert-file", "tls-client-key-file"],
+            Some(chain),
+            &settings.tls_client_key_file,
+            &settings.tls_client_key_file_pass,
+        ),
+        None => (
+            ["tls-cert-file", "tls-key-file"],
+            settings.tls_cert_file.as_ref(),
+            &settings.tls_key_file,
+            &settings.tls_key_file_pass,
+        ),
+    };
+    let own = chain.map(|chain| {
+        let key = read_in_dir(settings, key.as_ref().with_context(|| format!("{} is not set", names[1]))?)?;
+        identity((names[0], &read_in_dir(settings, chain)?), (names[1], &key), passphrase.as_deref(), &trust)
+    });
+    let builder =
+        ClientConfig::builder_with_provider(provider(settings)?.into()).with_protocol_versions(&versions(settings)?)?;
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(PrimaryVerifier(trust)));
+    Ok(match own.transpose()? {
+        Some(own) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own))),
+        None => builder.with_no_client_auth(),
+    })
+}
+
+fn versions(settings: &Settings) -> Result<Vec<&'static SupportedProtocolVersion>> {
     let is_wanted = |name: &str| {
         settings.tls_protocols.is_empty() || settings.tls_protocols.iter().any(|it| it.eq_ignore_ascii_case(name))
     };
     let versions = [("TLSv1.3", &TLS13), ("TLSv1.2", &TLS12)];
     let versions: Vec<_> = versions.into_iter().filter(|(name, _)| is_wanted(name)).map(|(_, it)| it).collect();
     ensure!(!versions.is_empty(), "tls-protocols must include TLSv1.2 or TLSv1.3");
+    Ok(versions)
+}
+
+fn configure(settings: &Settings, files: &Files) -> Result<Config> {
+    let (trust, passphrase) = (Trust::new(&files.authorities)?, settings.tls_key_file_pass.as_deref());
+    let identity = identity(("tls-cert-file", &files.chain), ("tls-key-file", &files.key), passphrase, &trust)?;
+    let versions = versions(settings)?;
     let verifier = verifier(settings, trust)?;
     let mut config = ServerConfig::builder_with_provider(provider(settings)?.into())
         .with_protocol_versions(&versions)?

@@ -8,7 +8,7 @@ mod stream;
 mod trust;
 mod verifiers;
 
-pub use certificates::Certificates;
+pub use certificates::{Certificates, replica_config};
 pub use handshakes::{Handshakes, descriptors};
 pub use identity::identity;
 use rustls::crypto::{CryptoProvider, ring};

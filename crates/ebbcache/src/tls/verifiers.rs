@@ -1,4 +1,4 @@
-//! [`Trust`] as rustls takes it: the server's view of clients, and the tools' view of a server.
+//! [`Trust`] as rustls takes it: the server's view of clients, a replica's of its primary, and the tools' view of a server.
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::verify_tls13_signature_with_raw_key;
@@ -53,6 +53,36 @@ impl ServerCertVerifier for Trust {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
+    }
+}
+
+/// As in Redis, a primary may have any name: Sentinel and FAILOVER know servers only by their addresses.
+#[derive(Debug)]
+pub struct PrimaryVerifier(pub Trust);
+
+impl ServerCertVerifier for PrimaryVerifier {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer,
+        others: &[CertificateDer],
+        _: &ServerName,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        self.0.verify(own, others, Role::Server, now)?;
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(&self, text: &[u8], own: &CertificateDer, signed: &DigitallySignedStruct) -> Signed {
+        self.0.verify_tls12_signature(text, own, signed)
+    }
+
+    fn verify_tls13_signature(&self, text: &[u8], own: &CertificateDer, signed: &DigitallySignedStruct) -> Signed {
+        self.0.verify_tls13_signature(text, own, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_verify_schemes()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Sends the same random commands to ebbcache and to Redis 8, and compares replies, keyspace events and what is stored
 //! in the end. `docs/testing.md` tells how to run it for longer and how to repeat a failure.
 
+mod chains;
 mod compare;
 mod scripts;
 mod subject;

@@ -13,6 +13,7 @@ mod limits;
 mod memory;
 mod monitoring;
 mod ordering;
+mod replication;
 mod scripts;
 mod service;
 mod snapshots;

@@ -9,13 +9,13 @@ use testkit::{PATIENCE, Port, Server, wait_until};
 
 use crate::{BINARY, fill, start};
 
-fn start_with_metrics(flags: &str) -> (Server, Port) {
+pub fn start_with_metrics(flags: &str) -> (Server, Port) {
     let port = Port::reserve();
     (start(&format!("--shards 3 --metrics-port {} {flags}", port.number())), port)
 }
 
 /// The status and the body.
-fn get(port: &Port, path: &str) -> (u16, String) {
+pub fn get(port: &Port, path: &str) -> (u16, String) {
     let (mut stream, mut response) = (TcpStream::connect(port.address()).unwrap(), String::new());
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
     stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").as_bytes()).unwrap();
@@ -24,7 +24,7 @@ fn get(port: &Port, path: &str) -> (u16, String) {
 }
 
 /// The sum of a series over its labels.
-fn total(metrics: &str, name: &str) -> f64 {
+pub fn total(metrics: &str, name: &str) -> f64 {
     let lines = metrics.lines().filter(|line| line.strip_prefix(name).is_some_and(|it| it.starts_with([' ', '{'])));
     lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
 }

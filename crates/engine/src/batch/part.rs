@@ -9,6 +9,7 @@ use commands::waking::serve_ready;
 use commands::{Call, Context, Server, commands};
 use keyspace::{Caller, Keyspace, Lease, ShardSet, Victims};
 use parking_lot::Mutex;
+use replication::STEP_BITS;
 use resp::{Mark, Reply, Urgency};
 use services::budget::SMALL;
 use services::error::{Error, Result};
@@ -30,12 +31,12 @@ impl Rank {
     /// That of the first step of the unit that begins with this request.
     #[inline]
     pub fn first_of(request: usize) -> Self {
-        Self((request as u32) << 16 | 1)
+        Self((request as u32) << STEP_BITS | 1)
     }
 
     #[inline]
     fn unit(self) -> u32 {
-        self.0 >> 16
+        self.0 >> STEP_BITS
     }
 
     fn before_unit(self) -> u32 {

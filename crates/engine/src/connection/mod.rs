@@ -14,6 +14,7 @@ use commands::Session;
 pub use input::{Input, Shortfall};
 pub use pool::Pool;
 use resp::{Parser, ProtocolError, Remainder, Reply, Reservation};
+use services::clients::Party;
 use services::error::Cause;
 use services::stats::Stat;
 use services::{Env, Flow, Readiness, Stream};
@@ -324,7 +325,12 @@ impl Connection {
     /// Closes it if it holds more than one client may.
     pub fn enforce_limits(&mut self, env: &Env, uptime: Duration) {
         let limits = &env.settings.client_output_buffer_limit;
-        let limit = if self.session.is_listening() { limits.pubsub } else { limits.normal };
+        let limit = match self.session.party {
+            // What it has yet to read is in the feed, which applies its limits.
+            Party::Replica => Default::default(),
+            _ if self.session.is_listening() => limits.pubsub,
+            _ => limits.normal,
+        };
         let unsent = self.unsent();
         let is_over = |limit: usize| limit > 0 && unsent > limit;
         let (is_over_hard, is_over_soft) = (is_over(limit.hard), is_over(limit.soft));

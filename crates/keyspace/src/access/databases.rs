@@ -88,6 +88,7 @@ impl Keyspace<'_> {
 
     /// Empties a database at once. Its memory is freed in slices afterwards.
     pub fn flush(&mut self, db: Db) {
+        self.replicate();
         let had_keys = self.in_db(db).count() > 0;
         self.touch_observed(db);
         for shard in self.shards.iter_mut() {
@@ -106,6 +107,7 @@ impl Keyspace<'_> {
         if a == b {
             return;
         }
+        self.replicate();
         // A key that has expired must not arrive under a watched name, where its removal would count as a change.
         for (db, other) in [(a, b), (b, a)] {
             for name in self.observed(db) {

@@ -10,10 +10,11 @@ use services::Env;
 use services::error::{Error, Result};
 use smallvec::SmallVec;
 use store::types::Type;
-use store::{Access, Db, Entry, Found, KeyHash, Kind, Location, PREFETCHED, Payload, Record, Store, Value};
+use store::{Access, Db, Entry, Found, KeyHash, Kind, Location, PREFETCHED, Payload, Record, Store, UnixMillis, Value};
 pub use writer::Writer;
 
 use crate::caller::Caller;
+use crate::effects::EffectLog;
 use crate::events::Event;
 use crate::key::{Key, OwnedKey};
 use crate::observers::Watch;
@@ -54,7 +55,36 @@ fn insert(shard: &mut Shard, db: Db, key: Key, record: Record) -> Found {
 impl<'a> Keyspace<'a> {
     #[inline]
     pub fn new(shards: &'a mut [Lease], env: Env<'a>, caller: Caller) -> Self {
-        Self { shards, env, caller, due: Due::Remove }
+        let for_clients = if env.services.keeps_keys() { Due::Hide } else { Due::Remove };
+        Self { shards, env, caller, due: if caller.is_primary { Due::Ignore } else { for_clients } }
+    }
+
+    /// A new deadline at or before this time removes its key or field at once. For a primary's commands none does.
+    #[inline]
+    pub fn horizon(&self) -> UnixMillis {
+        if self.caller.is_primary { UnixMillis(0) } else { self.env.now }
+    }
+
+    /// For a command whose effect is not its words, as where it depends on the clock or on chance. Replicas then get only
+    /// what it writes to this log.
+    #[inline(always)]
+    pub fn rewrite(&self) -> Option<EffectLog<'a>> {
+        EffectLog::open(&self.env, self.caller.db).inspect(|_| self.env.local.is_rewritten.set(true))
+    }
+
+    /// For a command that changes no key, but must reach the replicas.
+    #[inline]
+    pub fn replicate(&self) {
+        self.env.local.has_changed.set(true);
+    }
+
+    /// Has a snapshot under way record the key now, if it has not yet.
+    pub fn preserve(&mut self, key: Key) {
+        let db = self.caller.db;
+        let store = &mut self.shard(key.hash).store;
+        if let Some(at) = store.find(db, key.hash, key.name) {
+            store.preserve(at);
+        }
     }
 
     /// A key that the command did not name. Its shard must be leased.
@@ -262,6 +292,7 @@ impl<'a> Keyspace<'a> {
         shard.gauges.note_removal(&shard.store, found?.at, key, Cause::Deleted, env.now);
         let record = shard.store.take(found?.at);
         shard.observers.key_changed(env, db, key.name);
+        self.replicate();
         Some(record)
     }
 

@@ -85,6 +85,7 @@ impl<'k, T> Writer<'k, T> {
     pub fn changed_quietly(&mut self) {
         if !self.is_changed {
             self.is_changed = true;
+            self.env.local.has_changed.set(true);
             self.observers.key_changed(self.env, self.slot.location().db, self.key.name);
             if self.is_new {
                 self.announce(Event::NEW);
@@ -96,6 +97,7 @@ impl<'k, T> Writer<'k, T> {
     #[inline]
     pub fn changed_unobserved(&mut self) {
         self.observers.changes += 1;
+        self.env.local.has_changed.set(true);
     }
 
     /// Has the clients that are blocked on the key look at it again.

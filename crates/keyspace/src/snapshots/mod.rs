@@ -14,6 +14,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use pipe::{Capacity, Pipe};
 use rdb::Summary;
+use replication::{Format, Position};
 pub use save::Save;
 use services::clients::Client;
 use services::error::{Error, Result};
@@ -37,6 +38,8 @@ pub enum Purpose {
     Reply(Arc<Client>),
     /// The server stops if it succeeds, and this client hears if it does not.
     Shutdown(Arc<Client>),
+    /// The replicas that wait for this kind.
+    Sync(Format),
     /// The loops have served their last request.
     Last,
 }
@@ -79,7 +82,7 @@ impl Snapshots {
         Self { pipe: Pipe::new(shards, host), state: Mutex::new(state), has_begun: Condvar::new(), libraries }
     }
 
-    /// Every shard must be leased.
+    /// Every shard must be leased, and the journal flushed.
     pub fn begin(&self, shards: &mut [Lease], env: &Env, purpose: Purpose) -> Result<()> {
         let mut state = self.state.lock();
         state.ensure_idle()?;
@@ -93,6 +96,13 @@ impl Snapshots {
         for shard in shards.iter() {
             shard.store.databases().for_each(|db| summary.add(db, shard.store.db_stats(db)));
         }
+        let position = services.replicas.with_feed(&services.budget, |feed| match purpose {
+            Purpose::Sync(format) => feed.begin_transfer(format, services.host.uptime()),
+            _ => feed.position(),
+        });
+        summary.fields.extend(position.into_iter().flat_map(Position::fields));
+        summary.is_for_valkey = matches!(purpose, Purpose::Sync(Format { is_for_valkey: true, .. }));
+        state.status.saves += u64::from(!matches!(purpose, Purpose::Sync(_)));
         // Under a limit, the buffers must stay within what the budget lets pass without evicting.
         let capacity = match services.budget.limit() {
             0 => shards.iter().map(|shard| shard.store.usage().resident()).sum::<usize>() / 40,
@@ -103,11 +113,28 @@ impl Snapshots {
         let frozen = (services.budget.room().max(0) as usize / 2).max(services.budget.limit() / 32);
         let capacity = Capacity { encoded, frozen };
         let changes = shards.iter().map(|shard| shard.observers.changes).sum();
-        self.pipe.open(shards.iter_mut().map(|shard| &mut **shard), env.settings.maxmemory_policy, capacity);
+        self.pipe.open(
+            shards.iter_mut().map(|shard| &mut **shard),
+            summary.version(),
+            env.settings.maxmemory_policy,
+            capacity,
+        );
         state.running = Some(Running { purpose, began: services.host.uptime(), changes, summary: Some(summary) });
-        state.status.saves += 1;
+
         self.has_begun.notify_all();
         services.ring_all();
+    }
+
+    pub fn is_idle(&self) -> bool {
+        let state = self.state.lock();
+        state.ensure_idle().is_ok() && state.scheduled.is_none()
+    }
+
+    /// Gives up the one that is running, if any.
+    pub fn abandon(&self, reason: &str) {
+        if self.state.lock().running.is_some() {
+            self.pipe.abandon(reason);
+        }
     }
 
     /// Has one begin soon, at an instant outside any transaction. One for SHUTDOWN takes the place of any other.

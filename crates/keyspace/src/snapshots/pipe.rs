@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use parking_lot::{Condvar, Mutex};
-use rdb::{Chunk, Encoder, Records, Sink};
+use rdb::{Chunk, Encoder, Records, Sink, Version};
 use services::{Host, ShardId};
 use store::{Frozen, OldValues, Pacer, Policy};
 
@@ -38,6 +38,8 @@ struct Queue {
     /// Each with whether writes displaced them.
     records: VecDeque<(Records, bool)>,
     frozen: VecDeque<Frozen>,
+    /// How many of the records and of the frozen values were there when the last shard was flushed.
+    owed: (usize, usize),
     /// The shards that have more to send.
     open: usize,
     /// Why the snapshot was given up. Chunks are dropped from then on.
@@ -50,6 +52,7 @@ struct Queue {
 struct Inlet {
     is_open: AtomicBool,
     is_walking: AtomicBool,
+    must_flush: AtomicBool,
 }
 
 /// The bytes of one kind of old values.
@@ -100,12 +103,18 @@ impl Pipe {
     }
 
     /// Begins a snapshot of every shard.
-    pub fn open<'s>(self: &Arc<Self>, shards: impl Iterator<Item = &'s mut Shard>, policy: Policy, capacity: Capacity) {
+    pub fn open<'s>(
+        self: &Arc<Self>,
+        shards: impl Iterator<Item = &'s mut Shard>,
+        version: Version,
+        policy: Policy,
+        capacity: Capacity,
+    ) {
         *self.queue.lock() = Queue { open: self.inlets.len(), ..Queue::default() };
         self.displaced.capacity.store(capacity.encoded, Relaxed);
         self.kept.capacity.store(capacity.frozen, Relaxed);
         for shard in shards {
-            let encoder = Encoder::new(Sender { pipe: self.clone(), shard: shard.id });
+            let encoder = Encoder::new(Sender { pipe: self.clone(), shard: shard.id }, version);
             shard.store.begin_snapshot(Box::new(encoder), self.clone(), policy);
             self.inlets[shard.id.index()].is_open.store(true, Release);
         }
@@ -114,16 +123,40 @@ impl Pipe {
     /// Whether that shard has a walk to go on with, and room to do so.
     #[inline]
     pub fn wants_step(&self, shard: ShardId) -> bool {
-        self.inlets[shard.index()].is_open.load(Acquire) && self.ahead.load(Relaxed) < self.window()
+        let inlet = &self.inlets[shard.index()];
+        inlet.is_open.load(Acquire) && (self.ahead.load(Relaxed) < self.window() || inlet.must_flush.load(Relaxed))
     }
 
     /// Returns false if the walk is over or must rest. It never waits.
     pub fn step(&self, shard: &mut Shard) -> bool {
         let is_walking = &self.inlets[shard.id.index()].is_walking;
         is_walking.store(true, Relaxed);
+        if self.inlets[shard.id.index()].must_flush.load(Acquire) {
+            shard.store.flush_snapshot();
+            self.note_flushed(&mut self.queue.lock(), shard.id);
+        }
         let goes_on = self.wants_step(shard.id) && shard.store.advance_snapshot();
         is_walking.store(false, Relaxed);
         goes_on
+    }
+
+    /// Has each shard pass on what it has recorded so far, in its next step.
+    pub fn request_flush(&self) {
+        let mut queue = self.queue.lock();
+        queue.owed = (queue.records.len(), queue.frozen.len());
+        self.inlets.iter().for_each(|inlet| inlet.must_flush.store(inlet.is_open.load(Acquire), Release));
+    }
+
+    fn note_flushed(&self, queue: &mut Queue, shard: ShardId) {
+        if self.inlets[shard.index()].must_flush.swap(false, Relaxed) {
+            queue.owed = (queue.records.len(), queue.frozen.len());
+        }
+    }
+
+    /// Whether the writer has received all that had been recorded when a flush was requested.
+    pub fn is_flushed(&self) -> bool {
+        let queue = self.queue.lock();
+        queue.owed == (0, 0) && !self.inlets.iter().any(|inlet| inlet.must_flush.load(Relaxed))
     }
 
     /// Whether some writes should be put off: [`store::Store::write_must_wait`] says which. All loops are woken when
@@ -170,6 +203,7 @@ impl Pipe {
             .then(|| queue.frozen.pop_front())
             .flatten()
             .inspect(|frozen| self.catch_up(frozen.size()));
+        queue.owed.1 = queue.owed.1.saturating_sub(frozen.is_some().into());
         let chunk = frozen.map(Chunk::Frozen).or_else(|| self.take_records(&mut queue).map(Chunk::Records));
         drop(queue);
         self.report_room(&wake_loops);
@@ -186,12 +220,14 @@ impl Pipe {
         Ok(records)
     }
 
-    fn is_urgent(&self) -> bool {
+    /// Whether writes will soon have to wait for the writer.
+    pub fn is_urgent(&self) -> bool {
         self.displaced.bytes.load(Relaxed) > self.displaced.capacity.load(Relaxed) / 2
     }
 
     fn take_records(&self, queue: &mut Queue) -> Option<Records> {
         let (records, is_displaced) = queue.records.pop_front()?;
+        queue.owed.0 = queue.owed.0.saturating_sub(1);
         self.queued.fetch_sub(records.size(), Relaxed);
         self.catch_up(records.size());
         if is_displaced && self.displaced.lower(records.size()) {
@@ -304,7 +340,9 @@ impl Sink for Sender {
 
     fn close(self) {
         self.pipe.inlets[self.shard.index()].is_open.store(false, Release);
-        self.pipe.queue.lock().open -= 1;
+        let mut queue = self.pipe.queue.lock();
+        queue.open -= 1;
+        self.pipe.note_flushed(&mut queue, self.shard);
         self.pipe.has_news.notify_one();
     }
 }

@@ -5,6 +5,7 @@ use std::task::Poll;
 
 use rdb::{Chunk, Summary, Writer};
 
+use replication::Format;
 use services::Services;
 
 use super::{Purpose, Running, Snapshots, State};
@@ -14,13 +15,17 @@ pub struct Save<'e> {
     snapshots: &'e Snapshots,
     services: &'e Services,
     pub summary: Summary,
+    /// Set if it is for replicas, and not for the file.
+    pub sync: Option<Format>,
 }
 
 impl<'e> Save<'e> {
     /// The snapshot that has begun since the last call, if one has.
     pub fn take(snapshots: &'e Snapshots, services: &'e Services) -> Option<Self> {
-        let summary = snapshots.state.lock().running.as_mut()?.summary.take()?;
-        Some(Self { snapshots, services, summary })
+        let mut state = snapshots.state.lock();
+        let Running { summary, purpose, .. } = state.running.as_mut()?;
+        let sync = if let Purpose::Sync(format) = *purpose { Some(format) } else { None };
+        Some(Self { snapshots, services, summary: summary.take()?, sync })
     }
 
     /// Waits for a snapshot to begin. Returns `None` once the loops have ended.
@@ -71,6 +76,9 @@ impl<'e> Save<'e> {
         let (services, uptime) = (self.services, self.services.host.uptime());
         let mut state = self.snapshots.state.lock();
         let Running { purpose, began, changes, .. } = state.running.take().expect("a save is running");
+        if self.sync.is_some() {
+            return services.ring_all();
+        }
         state.ended_at = uptime;
         state.status.last_duration = Some(uptime - began);
         state.status.last_error = outcome.clone().err();
@@ -85,7 +93,7 @@ impl<'e> Save<'e> {
         }
         drop(state);
         match (purpose, outcome) {
-            (Purpose::Background | Purpose::Last, _) => {}
+            (Purpose::Background | Purpose::Sync(_) | Purpose::Last, _) => {}
             (Purpose::Reply(client), Ok(())) => client.resume(|reply| reply.raw(b"+OK\r\n")),
             (Purpose::Reply(client), Err(cause)) => client.resume(|reply| reply.error(format!("ERR {cause}"))),
             (Purpose::Shutdown(_), Ok(())) => services.host.request_shutdown(),

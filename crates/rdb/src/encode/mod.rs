@@ -11,7 +11,7 @@ use store::types::stream::Stream;
 use store::types::string::{FrozenStr, Str};
 use store::{Db, Entry, Kind, Saved, Value};
 
-use crate::format::{opcode, type_byte};
+use crate::format::{Version, opcode, type_byte};
 use crate::output::Output;
 
 pub(crate) fn select(db: Db, out: &mut impl Output) {
@@ -28,7 +28,7 @@ pub(crate) fn libraries(sources: &[impl AsRef<[u8]>], out: &mut impl Output) {
 
 /// A key of the selected database, with all that is known of it.
 #[inline(always)]
-pub(crate) fn record(Saved { entry, history, .. }: &Saved, out: &mut impl Output) {
+pub(crate) fn record(Saved { entry, history, .. }: &Saved, version: Version, out: &mut impl Output) {
     if let Some(time) = entry.deadline.time() {
         out.byte(opcode::EXPIRE_MILLIS);
         out.millis(time.0);
@@ -40,9 +40,22 @@ pub(crate) fn record(Saved { entry, history, .. }: &Saved, out: &mut impl Output
     if let Some(frequency) = history.frequency {
         out.raw(&[opcode::FREQUENCY, frequency]);
     }
+    if entry.field_deadline.is_set() && version.is_valkey() {
+        return valkey_hash(entry, out);
+    }
     out.byte(type_of(entry));
     out.string(entry.key);
     value(entry, out);
+}
+
+fn valkey_hash(entry: &Entry, out: &mut impl Output) {
+    out.byte(type_byte::VALKEY_HASH_WITH_DEADLINES);
+    out.string(entry.key);
+    counted(Hash::view(entry.value).iter(), out, |field, out| {
+        out.string(field.key);
+        out.string(field.value);
+        out.millis(field.deadline.time().map_or(-1, |time| time.0));
+    });
 }
 
 #[inline]
@@ -83,7 +96,7 @@ fn other_value(&Entry { kind, value, field_deadline, .. }: &Entry, out: &mut imp
         }),
         Kind::Hash => {
             let earliest = field_deadline.time().inspect(|earliest| out.millis(earliest.0));
-            counted(Hash::view(value).stored(), out, |field, out| {
+            counted(Hash::view(value).iter(), out, |field, out| {
                 if let Some(earliest) = earliest {
                     out.length(field.deadline.time().map_or(0, |time| time.0.abs_diff(earliest.0) + 1));
                 }

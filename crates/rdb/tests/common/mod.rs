@@ -106,7 +106,7 @@ impl Saving {
         let (mut summary, (sender, chunks)) = (Summary::new(UnixMillis(0)), channel());
         for store in stores {
             store.databases().for_each(|db| summary.add(db, store.db_stats(db)));
-            let encoder = Box::new(Encoder::new(Channel(sender.clone())));
+            let encoder = Box::new(Encoder::new(Channel(sender.clone()), ebbcache_rdb::Version::needed(true)));
             store.begin_snapshot(encoder, Arc::new(Unhurried), Policy::AllKeysLru);
         }
         Self { summary, chunks }

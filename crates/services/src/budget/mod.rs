@@ -169,7 +169,17 @@ impl Budget {
 
     /// All transient memory that is reserved.
     pub fn transient(&self) -> usize {
-        self.pool.used.load(Relaxed) as usize
+        (self.pool.used.load(Relaxed) + self.pool.lag.load(Relaxed)) as usize
+    }
+
+    /// The most that may be kept for replicas that lag. Nothing is evicted for it, and no client waits.
+    #[inline]
+    pub fn most_lag(&self) -> usize {
+        (self.room() + self.overdraft() as isize / 2).max(0) as usize
+    }
+
+    pub fn set_lag(&self, bytes: usize) {
+        self.pool.lag.store(bytes as isize, Relaxed);
     }
 
     /// What is left for transient memory, or if negative its excess.

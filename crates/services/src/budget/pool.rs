@@ -19,6 +19,8 @@ pub(super) struct Pool {
     /// What transient memory has even when data has taken all that it may.
     pub reserve: AtomicIsize,
     pub loans: AtomicIsize,
+    /// What replicas have yet to read, past the backlog. It takes the room that data leaves, but never the reserve.
+    pub lag: AtomicIsize,
     /// How far `maxmemory` may be passed for a while.
     pub overdraft: AtomicIsize,
     pub has_waiters: AtomicBool,
@@ -33,7 +35,9 @@ impl Pool {
 
     #[inline]
     fn capacity(&self) -> isize {
-        self.room.load(Relaxed).max(0) + self.reserve.load(Relaxed) + self.loans.load(Relaxed)
+        (self.room.load(Relaxed) - self.lag.load(Relaxed)).max(0)
+            + self.reserve.load(Relaxed)
+            + self.loans.load(Relaxed)
     }
 
     /// The least that [`Self::free`] may be once a holder has `total`.

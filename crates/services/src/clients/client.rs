@@ -63,9 +63,19 @@ pub struct Labels {
     pub library_version: Option<String>,
 }
 
+/// What is at the other end of a connection.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Party {
+    #[default]
+    Client,
+    Replica,
+    Primary,
+}
+
 /// A connection's state as of its last turn.
 #[derive(Clone, Copy, Default)]
 pub struct Activity {
+    pub party: Party,
     pub last_active: Duration,
     pub last_command: Option<&'static Spec>,
     pub db: Db,
@@ -106,6 +116,7 @@ pub struct Client {
     pub hears_invalidations: AtomicBool,
     user: Mutex<Arc<User>>,
     is_doomed: AtomicBool,
+    is_dismissed: AtomicBool,
     mailbox: Mailbox<Mail>,
 }
 
@@ -141,6 +152,7 @@ impl Client {
             no_evict,
             hears_invalidations: AtomicBool::new(false),
             is_doomed,
+            is_dismissed: AtomicBool::new(false),
             mailbox,
         }
     }
@@ -194,6 +206,15 @@ impl Client {
             self.is_doomed.store(true, Relaxed);
         }
         self.mail(|mailbox| mailbox.signal = mailbox.signal.max(Some(signal)));
+    }
+
+    /// Has it close once the commands that have run are answered. It runs no more.
+    pub fn dismiss(&self) {
+        self.mail(|_| self.is_dismissed.store(true, Relaxed));
+    }
+
+    pub fn is_dismissed(&self) -> bool {
+        self.is_dismissed.load(Relaxed)
     }
 
     /// Makes it count as gone while its last replies are still being sent.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-pub use client::{Activity, Client, ClientId, Signal};
+pub use client::{Activity, Client, ClientId, Party, Signal};
 use parking_lot::Mutex;
 pub use pause::{Held, Pause};
 

@@ -27,6 +27,8 @@ bitflags::bitflags! {
         /// Allowed while a script has run too long.
         const ALLOW_BUSY = 1 << 11;
         const SKIP_SLOWLOG = 1 << 12;
+/// Allowed on a replica that serves no stale data, though not `LOADING`.
+const STALE = 1 << 13;
 
         // The rest are not among the flags that Redis shows.
         /// In the ACL category `@dangerous`, though not `ADMIN`.
@@ -43,7 +45,9 @@ bitflags::bitflags! {
         const PAUSES = 1 << 26;
         /// Takes memory that counts as data. Room is made first, but it is not refused for lack of any.
         const GROWS = 1 << 27;
-        /// Begins a transaction.
+        /// Changes no key, but may come from a primary.
+const STREAMED = 1 << 29;
+/// Begins a transaction.
         const OPENS = 1 << 22;
         /// Runs a transaction.
         const COMMITS = 1 << 23;

@@ -61,6 +61,18 @@ impl<'a> HashRef<'a> {
         self.0.iter()
     }
 
+    /// Visits the fields that [`Hash::expire`] would take away at `now`.
+    pub fn for_each_due(self, now: UnixMillis, visit: impl FnMut(&'a [u8])) {
+        match self.0 {
+            Map::Packed(_) => self.iter().filter(|it| it.deadline.has_passed(now)).map(|it| it.key).for_each(visit),
+            Map::Table(table) => {
+                let shown = table.ordered().skip(self.stored().len() - self.len());
+                let due = shown.take_while(|field| Score::decode(field.value).get() < now.max(self.horizon()).0 as f64);
+                due.map(|field| field.key).for_each(visit);
+            }
+        }
+    }
+
     /// Some fields, and the cursor to go on from. A scan from 0 to `None` meets every field that stays throughout.
     pub fn scan(self, cursor: u32) -> (impl Iterator<Item = Element<'a>>, Option<u32>) {
         let (fields, next) = self.0.scan(cursor);

@@ -14,6 +14,7 @@ use crate::handlers::algebra::{Room, draft, store};
 use crate::handlers::collection::write_pairs;
 use crate::handlers::prelude::*;
 use crate::handlers::sorted_sets::{event, limits};
+use crate::replication::effects::log_value;
 use services::Env;
 use services::spec::Positions;
 use services::words::Words;
@@ -75,6 +76,10 @@ fn search<'a>(cx: &mut Context, mut args: Args<'a>, syntax: Syntax<'a>) -> Resul
         SortedSet::insert(&mut result, member, score, limits);
     }
     store(cx, target, result, event(if let Syntax::Search(_) = syntax { "geosearchstore" } else { "georadiusstore" }));
+    // Which members a count leaves, among equals or with ANY, is up to the server.
+    if query.count.is_some() {
+        log_value(&mut cx.keys, target);
+    }
     Ok(())
 }
 

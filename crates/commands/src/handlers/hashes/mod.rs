@@ -11,7 +11,8 @@ use store::types::{Element, Limits};
 use super::collection::{Sample, Scan, reserve_reply, write_each};
 use super::long_double::LongDouble;
 use super::prelude::*;
-use keyspace::Writer;
+use crate::replication::effects::log_field;
+use keyspace::{EffectLog, Writer};
 
 declare! { Hash:
     /// Sets fields, and returns how many are new.
@@ -178,25 +179,27 @@ fn only_fields(mut args: Args<'_>) -> Result<Args<'_>> {
 }
 
 /// Writes each field's value and removes it.
-fn take_fields(reply: &mut Reply, hash: &mut Writer<Hash>, fields: Args) -> Result<()> {
+fn take_fields(reply: &mut Reply, hash: &mut Writer<Hash>, fields: Args, log: Option<EffectLog>) -> Result<()> {
     let lengths = fields.clone().filter_map(|field| Some(hash.view().get(field)?.value.len()));
     reserve_reply(reply, lengths.sum::<usize>().min(hash.value().memory()))?;
     let mut is_changed = false;
     reply.array(fields.len());
-    for field in fields {
+    for field in fields.clone() {
         write_value(reply, hash.view(), field);
         is_changed |= Hash::remove(&mut **hash, field);
     }
     if is_changed {
         hash.changed(HDEL);
+        log.into_iter().for_each(|log| _ = log.command("HDEL", hash.entry().key).words(fields.clone()));
     }
     Ok(())
 }
 
 fn hgetdel(cx: &mut Context, mut args: Args) -> Result<()> {
+    let log = cx.keys.rewrite();
     let (hash, fields) = (cx.keys.write::<Hash>(args.key()?)?, only_fields(args)?);
     match hash {
-        Some(mut hash) => take_fields(cx.reply, &mut hash, fields)?,
+        Some(mut hash) => take_fields(cx.reply, &mut hash, fields, log)?,
         None => repeat(cx.reply, fields.len(), Reply::null),
     }
     Ok(())
@@ -226,11 +229,14 @@ fn hincrbyfloat(cx: &mut Context, mut args: Args) -> Result<()> {
     if !step.is_finite() {
         return Err(Error::Message("value is NaN or Infinity"));
     }
+    let log = cx.keys.rewrite();
     let mut hash = cx.keys.write_or_create::<Hash>(key)?;
     let Element { value, deadline, .. } = hash.view().get(field).unwrap_or(Element::new(field, b"0"));
     let sum = LongDouble::parse(value).ok_or(Error::Message("hash value is not a float"))?.add(step);
     let sum = sum.ok_or(Error::NotFinite)?.to_string();
-    Hash::insert(&mut *hash, Element { key: field, value: sum.as_bytes(), deadline }, limits);
+    let field = Element { key: field, value: sum.as_bytes(), deadline };
+    Hash::insert(&mut *hash, field, limits);
+    log.into_iter().for_each(|log| log_field(log, key.name, field));
     hash.changed(event("hincrbyfloat"));
     cx.reply.bulk(sum);
     Ok(())

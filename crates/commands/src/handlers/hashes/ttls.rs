@@ -8,6 +8,8 @@ use super::{HDEL, HSET, event, limits, only_fields, repeat, take_fields, write_v
 use crate::handlers::collection::write_each;
 use crate::handlers::prelude::*;
 use crate::handlers::ttl::{Condition, Unit};
+use crate::replication::effects::log_field;
+use keyspace::EffectLog;
 use services::error::quoted;
 use services::words::Word;
 
@@ -99,15 +101,29 @@ fn fields_and_condition(args: Args<'_>) -> Result<(Args<'_>, Condition)> {
     Ok((fields, condition))
 }
 
+/// Logs that these fields have got a deadline, or have lost theirs, or are gone because it has come.
+fn log_deadline(log: Option<EffectLog>, key: Key, fields: &[&[u8]], time: Option<UnixMillis>, horizon: UnixMillis) {
+    let Some(log) = log.filter(|_| !fields.is_empty()) else { return };
+    let mut effect = log.begin();
+    match time {
+        Some(time) if time <= horizon => effect.word("HDEL").word(key.name),
+        Some(time) => effect.word("HPEXPIREAT").word(key.name).integer(time.0).word("FIELDS").integer(fields.len()),
+        None => effect.word("HPERSIST").word(key.name).word("FIELDS").integer(fields.len()),
+    }
+    .words(fields);
+}
+
+type Changed<'a> = smallvec::SmallVec<[&'a [u8]; 8]>;
+
 fn expire(cx: &mut Context, mut args: Args, unit: Unit) -> Result<()> {
-    let (now, limits) = (cx.now(), limits(cx.settings()));
+    let (now, limits, log) = (cx.keys.horizon(), limits(cx.settings()), cx.keys.rewrite());
     let (key, time) = (args.key()?, read_time(cx, &mut args, unit));
     let (hash, time, (fields, condition)) = (cx.keys.write::<Hash>(key)?, time?, fields_and_condition(args)?);
     let Some(mut hash) = hash else {
         repeat(cx.reply, fields.len(), |reply| reply.integer(NO_FIELD));
         return Ok(());
     };
-    let (deadline, mut is_changed) = (Deadline::at(time), false);
+    let (deadline, mut changed) = (Deadline::at(time), Changed::new());
     cx.reply.array(fields.len());
     for field in fields {
         let outcome = match hash.view().get(field) {
@@ -122,10 +138,11 @@ fn expire(cx: &mut Context, mut args: Args, unit: Unit) -> Result<()> {
                 CHANGED
             }
         };
-        is_changed |= outcome >= CHANGED;
+        changed.extend((outcome >= CHANGED).then_some(field));
         cx.reply.integer(outcome);
     }
-    if is_changed {
+    log_deadline(log, key, &changed, Some(time), now);
+    if !changed.is_empty() {
         hash.changed(if time <= now { HDEL } else { HEXPIRE });
     }
     Ok(())
@@ -216,8 +233,8 @@ fn counted_fields(args: &mut Args) -> Result<usize> {
 }
 
 fn hgetex(cx: &mut Context, mut args: Args) -> Result<()> {
-    let (mut ttl, limits, env) = (TtlOption::new("PERSIST", cx.now()), limits(cx.settings()), cx.keys.env);
-    let key = args.key()?;
+    let (mut ttl, limits, env) = (TtlOption::new("PERSIST", cx.keys.horizon()), limits(cx.settings()), cx.keys.env);
+    let (key, log) = (args.key()?, cx.keys.rewrite());
     let fields = fields_and_options(args, 1, counted_fields, |word, args| ttl.read(cx, word, args));
     let (hash, fields) = (cx.keys.write::<Hash>(key)?, fields?);
     let Some(mut hash) = hash else {
@@ -225,26 +242,27 @@ fn hgetex(cx: &mut Context, mut args: Args) -> Result<()> {
         return Ok(());
     };
     if ttl.has_come() {
-        return take_fields(cx.reply, &mut hash, fields);
+        return take_fields(cx.reply, &mut hash, fields, log);
     }
     cx.reply.array(fields.len());
     write_each(cx.reply, env, fields.clone(), |reply, field| write_value(reply, hash.view(), field))?;
-    let mut is_changed = false;
+    let mut changed = Changed::new();
     for field in fields {
         if hash.view().get(field).is_some_and(|old| ttl.time.is_some() || (ttl.has_keyword && old.deadline.is_set())) {
             Hash::set_deadline(&mut *hash, field, ttl.deadline(), limits);
-            is_changed = true;
+            changed.push(field);
         }
     }
-    if is_changed {
+    log_deadline(log, key, &changed, ttl.time, ttl.now);
+    if !changed.is_empty() {
         hash.changed(if ttl.has_keyword { HPERSIST } else { HEXPIRE });
     }
     Ok(())
 }
 
 fn hsetex(cx: &mut Context, mut args: Args) -> Result<()> {
-    let (key, limits) = (args.key()?, limits(cx.settings()));
-    let (mut ttl, mut must_exist) = (TtlOption::new("KEEPTTL", cx.now()), None);
+    let (key, limits, log) = (args.key()?, limits(cx.settings()), cx.keys.rewrite());
+    let (mut ttl, mut must_exist) = (TtlOption::new("KEEPTTL", cx.keys.horizon()), None);
     let mut pairs = fields_and_options(args, 2, counted_fields, |word, args| match &**word {
         b"FXX" | b"FNX" => match must_exist.replace(**word == *b"FXX") {
             None => Ok(true),
@@ -257,13 +275,21 @@ fn hsetex(cx: &mut Context, mut args: Args) -> Result<()> {
         cx.reply.flag(false);
         return Ok(());
     }
+    if let Some(log) = log.filter(|_| !ttl.has_keyword) {
+        if !ttl.has_come() {
+            log.command("HSET", key.name).words(pairs.clone());
+        }
+        log_deadline(ttl.time.and(Some(log)), key, &pairs.clone().step_by(2).collect::<Changed>(), ttl.time, ttl.now);
+    }
     while let Some((field, value)) = pairs.next().zip(pairs.next()) {
         if ttl.has_come() {
             Hash::remove(&mut *hash, field);
         } else {
             let kept = ttl.has_keyword.then(|| hash.view().get(field)).flatten();
             let deadline = kept.map_or(ttl.deadline(), |old| old.deadline);
-            Hash::insert(&mut *hash, Element { key: field, value, deadline }, limits);
+            let field = Element { key: field, value, deadline };
+            Hash::insert(&mut *hash, field, limits);
+            log.filter(|_| ttl.has_keyword).into_iter().for_each(|log| log_field(log, key.name, field));
         }
     }
     hash.changed(HSET);

@@ -33,6 +33,12 @@ pub fn stats(cx: &Context, report: &Report, fields: &mut Fields) {
         fields.add("insight_keys_sampled", format_args!("{keys:.6}"));
         fields.add("insight_accesses_sampled", format_args!("{accesses:.6}"));
     }
+    let syncs = report.replication().syncs;
+    fields.add("sync_full", syncs.full);
+    fields.add("sync_partial_ok", syncs.partial);
+    fields.add("sync_partial_err", syncs.refused);
+    fields.add("total_net_repl_output_bytes", syncs.sent_bytes);
+    fields.add("replica_overflows", syncs.overflows);
     fields.add("pubsub_channels", channels);
     fields.add("pubsub_patterns", patterns);
     fields.add("pubsubshard_channels", shard_channels);
@@ -48,8 +54,8 @@ pub fn stats(cx: &Context, report: &Report, fields: &mut Fields) {
         fields.add(format_args!("acl_access_denied_{reason}"), total);
     }
     fields.add_zeros(
-        "latest_fork_usec total_forks sync_full sync_partial_ok sync_partial_err total_net_repl_input_bytes \
-         total_net_repl_output_bytes instantaneous_input_repl_kbps instantaneous_output_repl_kbps migrate_cached_sockets \
+        "latest_fork_usec total_forks \
+         instantaneous_input_repl_kbps instantaneous_output_repl_kbps migrate_cached_sockets \
          slave_expires_tracked_keys unexpected_error_replies io_threaded_reads_processed io_threaded_writes_processed",
     );
 }

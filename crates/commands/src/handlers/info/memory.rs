@@ -47,8 +47,19 @@ fn scripts(cx: &Context, fields: &mut Fields) {
 }
 
 pub fn memory(cx: &Context, report: &Report, fields: &mut Fields) {
-    let MemoryReport { used, peak, startup, dataset, tables, clients, allocated, active, anonymous, resident } =
-        report.memory();
+    let MemoryReport {
+        replication,
+        used,
+        peak,
+        startup,
+        dataset,
+        tables,
+        clients,
+        allocated,
+        active,
+        anonymous,
+        resident,
+    } = report.memory();
     let usage = cx.services().host.usage();
     fields.add_size("used_memory", used);
     fields.add_size("used_memory_rss", resident);
@@ -72,8 +83,11 @@ pub fn memory(cx: &Context, report: &Report, fields: &mut Fields) {
     fields.add_ratio("allocator_rss", anonymous, active);
     fields.add_ratio("rss_overhead", resident, anonymous);
     fields.add_ratio("mem_fragmentation", resident, used);
+    fields.add("mem_clients_slaves", replication.lag);
+    fields.add("mem_replication_backlog", replication.backlog);
+    fields.add("mem_total_replication_buffers", replication.backlog + replication.lag);
     fields.add_zeros(
-        "mem_not_counted_for_evict mem_clients_slaves mem_replication_backlog mem_total_replication_buffers \
+        "mem_not_counted_for_evict \
          mem_cluster_links mem_aof_buffer",
     );
     fields.add("mem_clients_normal", clients);

@@ -3,6 +3,7 @@
 mod activity;
 mod keys;
 mod memory;
+mod replication;
 mod server;
 
 use std::fmt::{Display, Write};
@@ -27,7 +28,7 @@ const SECTIONS: &[Section] = &[
     Section { name: "Memory", is_default: true, fill: memory::memory },
     Section { name: "Persistence", is_default: true, fill: server::persistence },
     Section { name: "Stats", is_default: true, fill: activity::stats },
-    Section { name: "Replication", is_default: true, fill: server::replication },
+    Section { name: "Replication", is_default: true, fill: replication::replication },
     Section { name: "CPU", is_default: true, fill: server::cpu },
     Section { name: "Hotkeys", is_default: true, fill: keys::hotkeys },
     Section { name: "Commandstats", is_default: false, fill: activity::commandstats },

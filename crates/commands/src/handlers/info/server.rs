@@ -69,17 +69,6 @@ pub fn persistence(_: &Context, report: &Report, fields: &mut Fields) {
     fields.add("aof_last_write_status", "ok");
 }
 
-pub fn replication(cx: &Context, _: &Report, fields: &mut Fields) {
-    fields.add("role", "master");
-    fields.add("connected_slaves", 0);
-    fields.add("master_failover_state", "no-failover");
-    fields.add("master_replid", random_id(cx, "replication"));
-    fields.add("master_repl_offset", 0);
-    fields.add("master_replid2", "0".repeat(40));
-    fields.add("second_repl_offset", -1);
-    fields.add_zeros("repl_backlog_active repl_backlog_size repl_backlog_first_byte_offset repl_backlog_histlen");
-}
-
 pub fn cpu(cx: &Context, _: &Report, fields: &mut Fields) {
     let usage = cx.services().host.usage();
     fields.add("used_cpu_sys", format_args!("{:.6}", usage.system_time.as_secs_f64()));

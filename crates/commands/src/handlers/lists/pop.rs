@@ -68,10 +68,16 @@ fn take(reply: &mut Reply, env: Env, list: Writer<List>, end: End, count: Option
 fn take_from_first(cx: &mut Context, keys: &[Key], end: End, count: Option<usize>) -> Result<bool> {
     let env = cx.keys.env;
     for &key in keys {
-        if let Some(list) = cx.keys.write(key)? {
+        let log = cx.keys.rewrite();
+        if let Some(list) = cx.keys.write::<List>(key)? {
             cx.reply.array(2);
             cx.reply.bulk(key.name);
+            let taken = count.map(|count| count.min(list.view().len()));
             take(cx.reply, env, list, end, count)?;
+            if let Some(log) = log {
+                let mut pop = log.command(if end == End::Front { "LPOP" } else { "RPOP" }, key.name);
+                taken.into_iter().for_each(|taken| _ = pop.integer(taken));
+            }
             return Ok(true);
         }
     }
@@ -152,6 +158,10 @@ fn move_element(cx: &mut Context, source: (Key, End), target: (Key, End), timeou
         remove(list, from, 1, limits);
     }
     cx.keys.uncount_change(source);
+    if let Some(log) = timeout.and_then(|_| cx.keys.rewrite()) {
+        let ends = [from, to].map(|end| if end == End::Front { "LEFT" } else { "RIGHT" });
+        log.command("LMOVE", source.name).word(target.name).words(ends);
+    }
     cx.reply.bulk(element);
     Ok(())
 }

@@ -121,15 +121,26 @@ impl Figure {
 }
 
 fn stats(cx: &mut Context, _: Args) -> Result<()> {
-    let MemoryReport { used, peak, startup, dataset, tables, clients, allocated, active, anonymous, resident } =
-        Report::exact(cx.server, &cx.keys).memory();
+    let MemoryReport {
+        replication,
+        used,
+        peak,
+        startup,
+        dataset,
+        tables,
+        clients,
+        allocated,
+        active,
+        anonymous,
+        resident,
+    } = Report::exact(cx.server, &cx.keys).memory();
     let (keys, net) = (db_sum(cx, |db| db.keys), used.saturating_sub(startup));
     let mut figures = vec![
         ("peak.allocated", Figure::count(peak)),
         ("total.allocated", Figure::count(used)),
         ("startup.allocated", Figure::count(startup)),
-        ("replication.backlog", Figure::count(0)),
-        ("clients.slaves", Figure::count(0)),
+        ("replication.backlog", Figure::count(replication.backlog)),
+        ("clients.slaves", Figure::count(replication.lag)),
         ("cluster.links", Figure::count(0)),
         ("aof.buffer", Figure::count(0)),
         ("lua.caches", Figure::count(cx.server.scripts.cache.statistics().bytes)),

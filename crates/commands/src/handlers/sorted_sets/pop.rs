@@ -71,7 +71,11 @@ fn pop_first(cx: &mut Context, keys: &[Key], direction: Direction, count: usize,
             }
             write_member(reply, member, true);
         })?;
-        remove_ranks(set, ranks, event(if direction == Ascending { "zpopmin" } else { "zpopmax" }));
+        let (name, taken) = (if direction == Ascending { "zpopmin" } else { "zpopmax" }, ranks.len());
+        remove_ranks(set, ranks, event(name));
+        if let Some(log) = matches!(layout, Layout::KeyFlat | Layout::KeyNested).then(|| cx.keys.rewrite()).flatten() {
+            log.command(name, key.name).integer(taken);
+        }
         return Ok(true);
     }
     Ok(false)

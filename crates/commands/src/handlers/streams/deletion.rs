@@ -1,8 +1,9 @@
 //! Removing entries with regard to the consumer groups that still refer to them.
 
 use smallvec::SmallVec;
-use store::types::stream::{Keep, Precision, Stream, StreamId};
+use store::types::stream::{End, Keep, Precision, Stream, StreamId};
 
+use super::effects::StreamLog;
 use super::{event, parse_ids};
 use crate::handlers::prelude::*;
 
@@ -41,13 +42,15 @@ impl References {
             && options.into_iter().find(|(name, _)| args.accept(name)).map(|(_, it)| *choice = Some(it)).is_some()
     }
 
-    fn remove(self, stream: &mut Stream, id: StreamId) -> Outcome {
+    /// It logs the references that it drops, but not the removal.
+    fn remove(self, stream: &mut Stream, id: StreamId, effects: StreamLog) -> Outcome {
         match self {
             Self::Keep => {}
             Self::Drop => {
                 let holders = stream.groups().filter(|group| group.pending(id).is_some());
                 for name in holders.map(|group| group.name().to_vec()).collect::<Vec<_>>() {
                     stream.edit_group(&name, |group, _| group.acknowledge(id));
+                    effects.acknowledged(&name, id);
                 }
             }
             Self::Respect => {
@@ -59,17 +62,23 @@ impl References {
         if stream.log.remove(id) { Outcome::Removed } else { Outcome::Missing }
     }
 
-    /// Returns the number of entries removed. Unless references are kept it goes entry by entry, even with `~`.
+    /// Whether a trim must look at each entry, even with `~`.
     #[inline]
-    pub fn trim(self, stream: &mut Stream, keep: Keep, precision: Precision) -> usize {
+    pub fn goes_one_by_one(self, stream: &Stream) -> bool {
+        self != Self::Keep && stream.group_count() > 0
+    }
+
+    /// Returns the number of entries removed. It logs all but the removal of those before the first that is left.
+    #[inline]
+    pub fn trim(self, stream: &mut Stream, keep: Keep, precision: Precision, effects: StreamLog) -> usize {
         match precision {
-            _ if self == Self::Keep || stream.group_count() == 0 => stream.log.trim(keep, precision),
-            Precision::Exact => self.trim_each(stream, keep, usize::MAX),
-            Precision::WholeNodes(most) => self.trim_each(stream, keep, most),
+            _ if !self.goes_one_by_one(stream) => stream.log.trim(keep, precision),
+            Precision::Exact => self.trim_each(stream, keep, usize::MAX, effects),
+            Precision::WholeNodes(most) => self.trim_each(stream, keep, most, effects),
         }
     }
 
-    fn trim_each(self, stream: &mut Stream, keep: Keep, most: usize) -> usize {
+    fn trim_each(self, stream: &mut Stream, keep: Keep, most: usize, effects: StreamLog) -> usize {
         const AT_A_TIME: usize = 64;
         let (len, max_deleted) = (stream.log.len(), stream.log.max_deleted_id());
         let (wanted, last) = match keep {
@@ -84,8 +93,14 @@ impl References {
             let ids = stream.log.after(after).map(|entry| entry.id).take_while(|&id| id <= last);
             let ids: SmallVec<[_; AT_A_TIME]> = ids.take(AT_A_TIME).collect();
             let Some(&newest) = ids.last() else { break };
-            let outcomes = ids.into_iter().map(|id| self.remove(stream, id));
-            removed += outcomes.filter(|&outcome| outcome == Outcome::Removed).take(wanted - removed).count();
+            for id in ids {
+                if removed < wanted && self.remove(stream, id, effects) == Outcome::Removed {
+                    removed += 1;
+                    if stream.log.edge(End::Front).is_some_and(|first| first.id < id) {
+                        effects.deleted(id);
+                    }
+                }
+            }
             after = newest;
         }
         // Trimming does not count as deleting.
@@ -119,6 +134,7 @@ fn xackdel(cx: &mut Context, mut args: Args) -> Result<()> {
 
 /// With a group, only the entries that it has pending are meant.
 fn remove_each(cx: &mut Context, key: Key, group: Option<&[u8]>, args: Args) -> Result<()> {
+    let effects = StreamLog::new(&cx.keys, key);
     let writer = cx.keys.write::<Stream>(key)?;
     let (references, ids) = parse(args)?;
     cx.reply.array(ids.len());
@@ -130,14 +146,20 @@ fn remove_each(cx: &mut Context, key: Key, group: Option<&[u8]>, args: Args) -> 
     let pending = |stream: &Stream| stream.groups().map(|group| group.pending_len()).sum::<usize>();
     let (len_before, pending_before) = (stream.log.len(), pending(stream));
     for id in ids {
-        let outcome = match group.and_then(|name| stream.edit_group(name, |group, _| group.acknowledge(id))) {
-            None => references.remove(stream, id),
+        let (len, was_pending) =
+            (stream.log.len(), group.and_then(|name| stream.edit_group(name, |group, _| group.acknowledge(id))));
+        group.filter(|_| was_pending == Some(true)).into_iter().for_each(|name| effects.acknowledged(name, id));
+        let outcome = match was_pending {
+            None => references.remove(stream, id, effects),
             Some(false) => Outcome::Missing,
             // An entry that was pending counts as removed even if it was gone before.
-            Some(true) => {
-                Some(references.remove(stream, id)).filter(|&it| it != Outcome::Missing).unwrap_or(Outcome::Removed)
-            }
+            Some(true) => Some(references.remove(stream, id, effects))
+                .filter(|&it| it != Outcome::Missing)
+                .unwrap_or(Outcome::Removed),
         };
+        if stream.log.len() < len {
+            effects.deleted(id);
+        }
         cx.reply.integer(outcome as i64);
     }
     if stream.log.len() < len_before {

@@ -3,6 +3,7 @@
 use store::UnixMillis;
 use store::types::stream::{Group, Log, Pending, Stream, StreamId};
 
+use super::effects::StreamLog;
 use super::event;
 use super::wire::{parse_bound, parse_id};
 use crate::handlers::help::subcommand_syntax;
@@ -61,9 +62,18 @@ impl<'a> Member<'a> {
     /// Lets `serve` act for the consumer, which is created if need be. It returns whether the consumer was given new
     /// entries. Nothing happens if there is no such group.
     #[inline]
-    pub fn visit(self, stream: &mut Writer<Stream>, now: UnixMillis, serve: impl FnOnce(&mut Group, &Log) -> bool) {
+    pub fn visit(
+        self,
+        stream: &mut Writer<Stream>,
+        now: UnixMillis,
+        effects: StreamLog,
+        serve: impl FnOnce(&mut Group, &Log) -> bool,
+    ) {
         let is_new = Stream::edit(stream).edit_group(self.group, |group, log| {
             let is_new = group.create_consumer(self.consumer, now, None);
+            if is_new {
+                effects.created(self);
+            }
             let got_entries = serve(group, log);
             group.touch_consumer(self.consumer, now, got_entries);
             is_new

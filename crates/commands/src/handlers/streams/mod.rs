@@ -1,6 +1,7 @@
 //! Streams: adding, ranges, deleting and trimming.
 
 pub mod deletion;
+mod effects;
 pub mod groups;
 pub mod info;
 pub mod pending;
@@ -13,6 +14,7 @@ use store::UnixMillis;
 use store::types::stream::{End, Keep, Limits, Precision, Refusal, Stream, StreamId};
 
 use self::deletion::References;
+use self::effects::StreamLog;
 use self::wire::{parse_half, parse_id, parse_interval, write_array, write_entry, write_id};
 use crate::handlers::prelude::*;
 use keyspace::Writer;
@@ -101,13 +103,15 @@ impl TrimOptions {
     }
 
     #[inline]
-    fn finish(self, is_required: bool, settings: &Settings) -> Result<Option<Trimming>> {
+    fn finish(mut self, is_required: bool, cx: &Context) -> Result<Option<Trimming>> {
+        // Redis turns `~` into `=` for its replicas, and leaves the LIMIT in.
+        self.limit.take_if(|_| cx.keys.caller.is_primary && !self.is_approximate);
         let fault = match (self.keep, self.limit) {
             (None, Some(1..)) => "syntax error, LIMIT cannot be used without specifying a trimming strategy",
             (None, _) if is_required => "syntax error, XTRIM must be called with a trimming strategy",
             (_, Some(_)) if !self.is_approximate => "syntax error, LIMIT cannot be used without the special ~ option",
             (keep, _) => {
-                return Ok(keep.map(|keep| (keep, self.precision(settings), self.references.unwrap_or_default())));
+                return Ok(keep.map(|keep| (keep, self.precision(cx.settings()), self.references.unwrap_or_default())));
             }
         };
         Err(Error::Message(fault))
@@ -125,8 +129,9 @@ impl TrimOptions {
 }
 
 #[inline]
-fn trim(stream: &mut Writer<Stream>, how: Option<Trimming>) -> usize {
-    let removed = how.map_or(0, |(keep, precision, references)| references.trim(Stream::edit(stream), keep, precision));
+fn trim(stream: &mut Writer<Stream>, how: Option<Trimming>, effects: StreamLog) -> usize {
+    let removed =
+        how.map_or(0, |(keep, precision, references)| references.trim(Stream::edit(stream), keep, precision, effects));
     if removed > 0 {
         stream.changed(event("xtrim"));
     }
@@ -179,7 +184,7 @@ fn xadd(cx: &mut Context, mut args: Args) -> Result<()> {
             break args.next().map_or(Ok(NewId::Now), NewId::parse)?;
         }
     };
-    let trimming = options.finish(false, settings)?;
+    let trimming = options.finish(false, cx)?;
     if args.is_empty() || !args.len().is_multiple_of(2) {
         return Err(Error::WrongArity);
     }
@@ -190,13 +195,22 @@ fn xadd(cx: &mut Context, mut args: Args) -> Result<()> {
         cx.reply.null();
         return Ok(());
     }
+    let (effects, words) = (StreamLog::new(&cx.keys, key), args.clone());
     let mut stream = cx.keys.write_or_create::<Stream>(key)?;
     let log = &mut Stream::edit(&mut stream).log;
     let id = id.resolve(log.last_id(), now)?;
     let fields = std::iter::from_fn(move || args.next().zip(args.next()));
     log.append(id, fields, limits(settings)).map_err(refused)?;
     stream.changed(event("xadd"));
-    trim(&mut stream, trimming);
+    if trimming.is_some_and(|(.., references)| references.goes_one_by_one(stream.view())) {
+        effects.added(id, words, None);
+        if trim(&mut stream, trimming, effects) > 0 {
+            effects.trimmed(&stream.view().log);
+        }
+    } else {
+        let is_trimmed = trim(&mut stream, trimming, effects) > 0;
+        effects.added(id, words, is_trimmed.then(|| stream.view().log.len()));
+    }
     write_id(cx.reply, id);
     Ok(())
 }
@@ -239,8 +253,16 @@ fn xtrim(cx: &mut Context, mut args: Args) -> Result<()> {
     let (key, mut options) = (args.key()?, TrimOptions::default());
     while options.accept(&mut args)? {}
     args.finish()?;
-    let trimming = options.finish(true, cx.settings())?;
-    cx.reply.count(cx.keys.write(key)?.map_or(0, |mut stream| trim(&mut stream, trimming)));
+    let trimming = options.finish(true, cx)?;
+    let effects = StreamLog::new(&cx.keys, key);
+    let removed = cx.keys.write::<Stream>(key)?.map_or(0, |mut stream| {
+        let removed = trim(&mut stream, trimming, effects);
+        if removed > 0 {
+            effects.trimmed(&stream.view().log);
+        }
+        removed
+    });
+    cx.reply.count(removed);
     Ok(())
 }
 

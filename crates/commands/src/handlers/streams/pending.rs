@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use store::UnixMillis;
 use store::types::stream::{Delivery, End, Group, Log, Pending, Stream, StreamEntry, StreamId};
 
+use super::effects::StreamLog;
 use super::groups::{DeliveryLimit, Member, no_key_or_group};
 use super::parse_ids;
 use super::wire::{entry_size, parse_id, parse_interval, parse_start, write_array, write_entry, write_id};
@@ -103,6 +104,7 @@ fn write_summary(reply: &mut Reply, group: &Group) {
 /// The terms on which a consumer takes over entries.
 struct Claim<'a> {
     member: Member<'a>,
+    effects: StreamLog<'a>,
     now: UnixMillis,
     min_idle: i64,
     delivery_time: UnixMillis,
@@ -121,13 +123,26 @@ enum Outcome<'a> {
 }
 
 impl<'a> Claim<'a> {
-    fn new(member: Member<'a>, min_idle: i64, now: UnixMillis) -> Self {
-        Self { member, now, min_idle, delivery_time: now, delivery_count: None, is_forced: false, just_id: false }
+    fn new(member: Member<'a>, effects: StreamLog<'a>, min_idle: i64, now: UnixMillis) -> Self {
+        Self {
+            member,
+            effects,
+            now,
+            min_idle,
+            delivery_time: now,
+            delivery_count: None,
+            is_forced: false,
+            just_id: false,
+        }
     }
 
     fn attempt<'l>(&self, group: &mut Group, log: &'l Log, id: StreamId) -> Outcome<'l> {
         let Some(entry) = log.get(id) else {
-            return if group.acknowledge(id) { Outcome::Deleted } else { Outcome::Left };
+            if !group.acknowledge(id) {
+                return Outcome::Left;
+            }
+            self.effects.acknowledged(self.member.group, id);
+            return Outcome::Deleted;
         };
         let deliveries = match group.pending(id) {
             Some(pending) if idle(pending.delivery.time, self.now) >= self.min_idle => pending.delivery.count,
@@ -135,7 +150,9 @@ impl<'a> Claim<'a> {
             _ => return Outcome::Left,
         };
         let count = self.delivery_count.unwrap_or(deliveries.saturating_add(u64::from(!self.just_id)));
-        group.assign(id, self.member.consumer, Delivery { time: self.delivery_time, count });
+        let delivery = Delivery { time: self.delivery_time, count };
+        group.assign(id, self.member.consumer, delivery);
+        self.effects.assigned(self.member, id, delivery);
         Outcome::Claimed(entry)
     }
 
@@ -178,21 +195,24 @@ fn open<'k>(keys: &'k mut Keyspace, key: Key<'k>, group: &[u8]) -> Result<Writer
 
 fn xclaim(cx: &mut Context, mut args: Args) -> Result<()> {
     let (key, member, now) = (args.key()?, Member::parse(&mut args)?, cx.now());
-    let env = cx.keys.env;
+    let (env, effects) = (cx.keys.env, StreamLog::new(&cx.keys, key));
     DeliveryLimit::new(&mut cx.keys)?;
     let mut stream = open(&mut cx.keys, key, member.group)?;
     let min_idle = args.integer_or(Error::Message("Invalid min-idle-time argument for XCLAIM"))?;
     let ids: SmallVec<[StreamId; 8]> = args.clone().map_while(|id| parse_id(id).ok()).collect();
     args.split(ids.len())?;
-    let mut claim = Claim::new(member, min_idle, now);
+    let mut claim = Claim::new(member, effects, min_idle, now);
     let last_id = claim.parse_options(args)?;
     // Naming one large entry many times multiplies the reply.
     let entries = ids.iter().filter(|_| !claim.just_id).filter_map(|&id| stream.view().log.get(id));
     let size = entries.map(entry_size).sum();
     env.check_reply(size)?;
     reserve_reply(cx.reply, size)?;
-    member.visit(&mut stream, now, |group, log| {
-        group.last_delivered = group.last_delivered.max(last_id);
+    member.visit(&mut stream, now, effects, |group, log| {
+        if last_id > group.last_delivered {
+            group.last_delivered = last_id;
+            effects.advanced(group);
+        }
         let mut claimed = Vec::new();
         for id in ids {
             if let Outcome::Claimed(entry) = claim.attempt(group, log, id) {
@@ -212,7 +232,8 @@ fn xautoclaim(cx: &mut Context, mut args: Args) -> Result<()> {
     const BAD_COUNT: &str = "COUNT must be > 0";
     let (key, member, now) = (args.key()?, Member::parse(&mut args)?, cx.now());
     let min_idle = args.integer_or(Error::Message("Invalid min-idle-time argument for XAUTOCLAIM"))?;
-    let (start, mut count, mut claim) = (parse_start(args.bytes()?)?, 100, Claim::new(member, min_idle, now));
+    let effects = StreamLog::new(&cx.keys, key);
+    let (start, mut count, mut claim) = (parse_start(args.bytes()?)?, 100, Claim::new(member, effects, min_idle, now));
     while let Some(option) = args.option() {
         match &*option {
             b"COUNT" => count = args.at_least(1, BAD_COUNT)?,
@@ -225,7 +246,7 @@ fn xautoclaim(cx: &mut Context, mut args: Args) -> Result<()> {
     }
     let mut limit = DeliveryLimit::new(&mut cx.keys)?;
     let (mut stream, mut is_changed) = (open(&mut cx.keys, key, member.group)?, false);
-    member.visit(&mut stream, now, |group, log| {
+    member.visit(&mut stream, now, effects, |group, log| {
         let first_from = |group: &Group, start| Some(group.pending_from(start).next()?.id);
         let (mut claimed, mut deleted, mut next) = (Vec::new(), Vec::new(), first_from(group, start));
         for _ in 0..count * ATTEMPTS_PER_ENTRY {

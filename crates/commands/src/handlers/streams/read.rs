@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use store::types::stream::{Delivery, End, Group, Log, Pending, Stream, StreamId};
 use store::{Kind, UnixMillis};
 
+use super::effects::StreamLog;
 use super::groups::{DeliveryLimit, Member, no_key_or_group};
 use super::wire::{parse_id, with_id_text, write_array, write_entry, write_id};
 use crate::args::Keys;
@@ -171,10 +172,11 @@ fn xreadgroup(cx: &mut Context, args: Args) -> Result<()> {
         if limit.is_spent() {
             break;
         }
+        let effects = StreamLog::new(&cx.keys, key);
         let Some(mut stream) = cx.keys.write::<Stream>(key)? else { continue };
         let before = sections.count;
-        member.visit(&mut stream, now, |group, log| {
-            let reader = Reader { group, log, consumer: member.consumer, count: request.count, limit: &mut limit, now };
+        member.visit(&mut stream, now, effects, |group, log| {
+            let reader = Reader { group, log, member, effects, count: request.count, limit: &mut limit, now };
             if start.is_none() && log.edge(End::Back).is_none_or(|last| last.id <= reader.group.last_delivered) {
                 return false;
             }
@@ -200,7 +202,8 @@ fn xreadgroup(cx: &mut Context, args: Args) -> Result<()> {
 struct Reader<'a> {
     group: &'a mut Group,
     log: &'a Log,
-    consumer: &'a [u8],
+    member: Member<'a>,
+    effects: StreamLog<'a>,
     count: usize,
     limit: &'a mut DeliveryLimit,
     now: UnixMillis,
@@ -213,23 +216,25 @@ impl Reader<'_> {
             let entry = entries.next()?;
             self.group.advance(self.log, entry.id);
             if needs_ack {
-                self.group.assign(entry.id, self.consumer, Delivery { time: self.now, count: 1 });
+                let delivery = Delivery { time: self.now, count: 1 };
+                self.group.assign(entry.id, self.member.consumer, delivery);
+                self.effects.assigned(self.member, entry.id, delivery);
             }
             write_entry(reply, entry);
             Some(())
         });
+        self.effects.advanced(self.group);
     }
 
     fn deliver_again(self, reply: &mut Reply, mut after: StreamId) {
         write_limited(reply, self.count, self.limit, |reply| {
-            let Pending { id, delivery, .. } = *self.group.pending_of(self.consumer, after.successor()?).next()?;
+            let Pending { id, delivery, .. } =
+                *self.group.pending_of(self.member.consumer, after.successor()?).next()?;
             after = id;
             if let Some(entry) = self.log.get(id) {
-                self.group.assign(
-                    id,
-                    self.consumer,
-                    Delivery { time: self.now, count: delivery.count.saturating_add(1) },
-                );
+                let delivery = Delivery { time: self.now, count: delivery.count.saturating_add(1) };
+                self.group.assign(id, self.member.consumer, delivery);
+                self.effects.assigned(self.member, id, delivery);
                 write_entry(reply, entry);
             } else {
                 reply.array(2);

@@ -302,3 +302,19 @@ fn is_turned_on_and_off_while_the_server_runs() {
     assert!(TcpStream::connect(fixture.port.address()).is_err());
     ping(&mut link).unwrap();
 }
+
+#[test]
+fn a_replica_follows_only_a_primary_that_its_authority_has_signed() {
+    use testkit::replication::{assert_copy, field};
+    let (primary, stranger) = (Fixture::start(""), Fixture::start("--tls-replication yes"));
+    let follow = ["REPLICAOF", "127.0.0.1", &primary.port.number().to_string()];
+    crate::fill(&mut primary.server.client(), "key", 5000, 200);
+    stranger.server.client().call(follow);
+    wait_until("it refuses", || field(&stranger.server, "master_link_error").contains("certificate"));
+
+    primary.authority.mount(stranger.secrets.path(), "2");
+    assert_copy(&stranger.server, &primary.server);
+    crate::fill(&mut primary.server.client(), "large", 5, 1 << 20);
+    assert_copy(&stranger.server, &primary.server);
+    assert!(field(&primary.server, "slave0").contains(&format!("port={}", stranger.port.number())));
+}

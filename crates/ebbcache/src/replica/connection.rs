@@ -1,0 +1,117 @@
+//! A replica's socket to its primary. It blocks, but never for long without a look at whether it is still wanted.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::os::fd::AsRawFd;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use engine::{Assignment, Engine, Peer};
+use rustls::{ClientConnection, StreamOwned};
+use settings::Address;
+
+use crate::tls;
+
+const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
+/// The kernel waits ever longer between its own attempts, so after this a new one finds a primary that is back sooner.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const BETWEEN_SIGNS: Duration = Duration::from_secs(1);
+
+trait Duplex: Read + Write {}
+
+impl<T: Read + Write> Duplex for T {}
+
+pub struct Connection<'e> {
+    engine: &'e Engine,
+    assignment: Assignment,
+    stream: Box<dyn Duplex>,
+    pub peer: Peer,
+    heard_at: Instant,
+    /// Set while a snapshot loads, when blank lines show the primary that the replica is alive.
+    pub signed_at: Option<Instant>,
+    /// A read that has waited for a while fails with [`ErrorKind::WouldBlock`], and does not wait on.
+    pub is_impatient: bool,
+}
+
+fn unwanted() -> io::Error {
+    io::Error::other("it is no longer wanted")
+}
+
+/// Neither the resolver nor `connect` can be interrupted, so a thread of their own waits for them.
+fn connect(engine: &Engine, assignment: &Assignment) -> io::Result<TcpStream> {
+    let (Address { host, port }, (sender, receiver)) = (assignment.primary.clone(), channel());
+    std::thread::Builder::new().name("connect".into()).spawn(move || {
+        let attempt = |address: SocketAddr| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT);
+        _ = sender.send((host.as_str(), port).to_socket_addrs().and_then(|mut addresses| {
+            let first = attempt(addresses.next().ok_or(ErrorKind::AddrNotAvailable)?);
+            first.or_else(|error| addresses.find_map(|address| attempt(address).ok()).ok_or(error))
+        }));
+    })?;
+    loop {
+        match receiver.recv_timeout(BETWEEN_LOOKS) {
+            Ok(outcome) => return outcome,
+            Err(RecvTimeoutError::Timeout) if engine.replication().is_current(assignment) => {}
+            Err(_) => return Err(unwanted()),
+        }
+    }
+}
+
+impl<'e> Connection<'e> {
+    pub fn open(engine: &'e Engine, assignment: &Assignment) -> Result<Self> {
+        let (settings, socket) = (engine.settings(), connect(engine, assignment).context("cannot connect")?);
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(BETWEEN_LOOKS))?;
+        socket.set_write_timeout(Some(BETWEEN_LOOKS))?;
+        let (address, local_address) = (socket.peer_addr()?.to_string(), socket.local_addr()?.to_string());
+        let peer = Peer { address, local_address, descriptor: socket.as_raw_fd(), ..Peer::default() };
+        let stream: Box<dyn Duplex> = if settings.tls_replication {
+            let name = assignment.primary.host.clone().try_into().unwrap_or(socket.peer_addr()?.ip().into());
+            Box::new(StreamOwned::new(ClientConnection::new(tls::replica_config(&settings)?.into(), name)?, socket))
+        } else {
+            Box::new(socket)
+        };
+        let assignment = assignment.clone();
+        Ok(Self { engine, assignment, stream, peer, heard_at: Instant::now(), signed_at: None, is_impatient: false })
+    }
+
+    /// Repeats `operation` while it only times out, up to `repl-timeout`.
+    fn persist<T>(
+        &mut self,
+        is_impatient: bool,
+        mut operation: impl FnMut(&mut dyn Duplex) -> io::Result<T>,
+    ) -> io::Result<T> {
+        loop {
+            match operation(&mut *self.stream) {
+                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+                outcome => return outcome,
+            }
+            if !self.engine.replication().is_current(&self.assignment) {
+                return Err(unwanted());
+            } else if self.heard_at.elapsed().as_secs() >= self.engine.settings().repl_timeout {
+                return Err(io::Error::new(ErrorKind::TimedOut, "it has been silent for longer than repl-timeout"));
+            } else if is_impatient {
+                return Err(ErrorKind::WouldBlock.into());
+            }
+        }
+    }
+
+    pub fn send(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            bytes = &bytes[self.persist(false, |stream| stream.write(bytes))?..];
+        }
+        self.persist(false, |stream| stream.flush())
+    }
+}
+
+impl Read for Connection<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.signed_at.is_some_and(|at| at.elapsed() >= BETWEEN_SIGNS) {
+            self.signed_at = Some(Instant::now());
+            self.send(b"\n")?;
+        }
+        let len = self.persist(self.is_impatient, |stream| stream.read(buffer))?;
+        self.heard_at = Instant::now();
+        Ok(len)
+    }
+}
