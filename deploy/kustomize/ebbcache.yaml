@@ -5,10 +5,10 @@ kind: NetworkPolicy
 metadata:
   name: ebbcache-cache
   labels:
-    app.kubernetes.io/name: ebbcache
-    app.kubernetes.io/instance: "ebbcache"
     app.kubernetes.io/component: cache
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: ebbcache
+    app.kubernetes.io/name: ebbcache
+    app.kubernetes.io/version: 0.1.0
 spec:
   podSelector:
     matchLabels:
@@ -33,28 +33,28 @@ kind: PodDisruptionBudget
 metadata:
   name: ebbcache-cache
   labels:
-    app.kubernetes.io/name: ebbcache
-    app.kubernetes.io/instance: "ebbcache"
     app.kubernetes.io/component: cache
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: ebbcache
+    app.kubernetes.io/name: ebbcache
+    app.kubernetes.io/version: 0.1.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
-      app.kubernetes.io/name: ebbcache
-      app.kubernetes.io/instance: "ebbcache"
       app.kubernetes.io/component: cache
+      app.kubernetes.io/instance: ebbcache
+      app.kubernetes.io/name: ebbcache
 ---
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: ebbcache
   labels:
-    app.kubernetes.io/name: ebbcache
-    app.kubernetes.io/instance: "ebbcache"
     app.kubernetes.io/component: cache
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: ebbcache
+    app.kubernetes.io/name: ebbcache
+    app.kubernetes.io/version: 0.1.0
 data:
   ebbcache.conf: |
     bind * -::*
@@ -68,10 +68,10 @@ kind: Service
 metadata:
   name: ebbcache-metrics
   labels:
-    app.kubernetes.io/name: ebbcache
-    app.kubernetes.io/instance: "ebbcache"
     app.kubernetes.io/component: metrics
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: ebbcache
+    app.kubernetes.io/name: ebbcache
+    app.kubernetes.io/version: 0.1.0
 spec:
   clusterIP: None
   publishNotReadyAddresses: true
@@ -87,11 +87,12 @@ kind: Service
 metadata:
   name: ebbcache
   labels:
-    app.kubernetes.io/name: ebbcache
-    app.kubernetes.io/instance: "ebbcache"
     app.kubernetes.io/component: cache
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: ebbcache
+    app.kubernetes.io/name: ebbcache
+    app.kubernetes.io/version: 0.1.0
 spec:
+  type: ClusterIP
   selector:
     statefulset.kubernetes.io/pod-name: ebbcache-0
   ports:
@@ -102,11 +103,12 @@ kind: Service
 metadata:
   name: ebbcache-0
   labels:
-    app.kubernetes.io/name: ebbcache
-    app.kubernetes.io/instance: "ebbcache"
     app.kubernetes.io/component: cache
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: ebbcache
+    app.kubernetes.io/name: ebbcache
+    app.kubernetes.io/version: 0.1.0
 spec:
+  type: ClusterIP
   selector:
     statefulset.kubernetes.io/pod-name: ebbcache-0
   ports:
@@ -117,10 +119,10 @@ kind: StatefulSet
 metadata:
   name: ebbcache
   labels:
-    app.kubernetes.io/name: ebbcache
-    app.kubernetes.io/instance: "ebbcache"
     app.kubernetes.io/component: cache
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: ebbcache
+    app.kubernetes.io/name: ebbcache
+    app.kubernetes.io/version: 0.1.0
 spec:
   replicas: 1
   serviceName: ebbcache-metrics
@@ -138,7 +140,7 @@ spec:
         app.kubernetes.io/name: ebbcache
         app.kubernetes.io/version: 0.1.0
       annotations:
-        checksum/config: f27c437068ed87dd34601c8ffecc77f17535c7c73f59609429c9d22d3b7ebcca
+        checksum/config: f669e2d119d7a80cb76e2db1a71f96ccfd894775c3bee3cb5daaea5a29cc9a85
     spec:
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 30
@@ -185,6 +187,9 @@ spec:
             limits:
               cpu: 1
               memory: 512Mi
+          resizePolicy:
+            - {resourceName: cpu, restartPolicy: NotRequired}
+            - {resourceName: memory, restartPolicy: RestartContainer}
           livenessProbe:
             httpGet: {port: metrics, path: /livez}
             failureThreshold: 6
@@ -219,10 +224,10 @@ kind: ServiceAccount
 metadata:
   name: ebbcache-password
   labels:
-    app.kubernetes.io/name: ebbcache
-    app.kubernetes.io/instance: "ebbcache"
     app.kubernetes.io/component: password
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: ebbcache
+    app.kubernetes.io/name: ebbcache
+    app.kubernetes.io/version: 0.1.0
   annotations:
     helm.sh/hook: pre-install,pre-upgrade
     helm.sh/hook-weight: "-2"
@@ -233,10 +238,10 @@ kind: Role
 metadata:
   name: ebbcache-password
   labels:
-    app.kubernetes.io/name: ebbcache
-    app.kubernetes.io/instance: "ebbcache"
     app.kubernetes.io/component: password
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: ebbcache
+    app.kubernetes.io/name: ebbcache
+    app.kubernetes.io/version: 0.1.0
   annotations:
     helm.sh/hook: pre-install,pre-upgrade
     helm.sh/hook-weight: "-2"
@@ -249,10 +254,10 @@ kind: RoleBinding
 metadata:
   name: ebbcache-password
   labels:
-    app.kubernetes.io/name: ebbcache
-    app.kubernetes.io/instance: "ebbcache"
     app.kubernetes.io/component: password
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: ebbcache
+    app.kubernetes.io/name: ebbcache
+    app.kubernetes.io/version: 0.1.0
   annotations:
     helm.sh/hook: pre-install,pre-upgrade
     helm.sh/hook-weight: "-1"
@@ -266,10 +271,10 @@ kind: Job
 metadata:
   name: ebbcache-password
   labels:
-    app.kubernetes.io/name: ebbcache
-    app.kubernetes.io/instance: "ebbcache"
     app.kubernetes.io/component: password
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: ebbcache
+    app.kubernetes.io/name: ebbcache
+    app.kubernetes.io/version: 0.1.0
   annotations:
     helm.sh/hook: pre-install,pre-upgrade
     helm.sh/hook-weight: "0"
@@ -279,10 +284,10 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: ebbcache
-        app.kubernetes.io/instance: "ebbcache"
         app.kubernetes.io/component: password
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/instance: ebbcache
+        app.kubernetes.io/name: ebbcache
+        app.kubernetes.io/version: 0.1.0
     spec:
       restartPolicy: OnFailure
       serviceAccountName: ebbcache-password
@@ -296,7 +301,7 @@ spec:
         runAsUser: 65532
       containers:
         - name: password
-          image: "curlimages/curl:8.15.0"
+          image: "ebbcache:0.1.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -306,30 +311,4 @@ spec:
               drop: [ALL]
           resources:
             limits: {cpu: 100m, memory: 32Mi}
-          workingDir: /var/run/secrets/kubernetes.io/serviceaccount
-          env:
-            - {name: SECRET, value: "ebbcache-password"}
-            - {name: KEY, value: "password"}
-          command:
-            - sh
-            - -euc
-            - |
-              #!/bin/sh
-              # Creates the Secret unless it exists. It gets no labels, so that Argo CD does not take it for its own and prune it.
-              password=$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')
-              [ "${#password}" = 48 ]
-              case $KUBERNETES_SERVICE_HOST in
-                  *:*) host="[$KUBERNETES_SERVICE_HOST]" ;;
-                  *) host=$KUBERNETES_SERVICE_HOST ;;
-              esac
-              status=$(
-                  printf '{"metadata": {"name": "%s"}, "stringData": {"%s": "%s"}}' "$SECRET" "$KEY" "$password" |
-                      curl --silent --show-error --max-time 30 --cacert ca.crt --oauth2-bearer "$(cat token)" \
-                          --header 'Content-Type: application/json' --data-binary @- --output /dev/null --write-out '%{http_code}' \
-                          "https://$host:$KUBERNETES_SERVICE_PORT/api/v1/namespaces/$(cat namespace)/secrets"
-              )
-              case $status in
-                  201) echo "Created the Secret $SECRET" ;;
-                  409) echo "The Secret $SECRET exists, and stays as it is" ;;
-                  *) echo "Cannot create the Secret $SECRET: HTTP status $status" >&2 && exit 1 ;;
-              esac
+          command: [ebbcache, create-password, "ebbcache-password", "password"]

@@ -35,12 +35,12 @@ def background(*command, **options):
         process.wait()
 
 
-def eventually(probe, seconds=60):
+def eventually(probe, seconds=60, pause=0.1):
     """Returns the first true result."""
     deadline = time.monotonic() + seconds
     while not (result := probe()):
         assert time.monotonic() < deadline, f"still {result!r} after {seconds} s"
-        time.sleep(0.1)
+        time.sleep(pause)
     return result
 
 
@@ -49,9 +49,9 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def http_status(port, path):
+def http_status(port, path, host="127.0.0.1"):
     try:
-        return urllib.request.urlopen(f"http://127.0.0.1:{port}{path}", timeout=5).status
+        return urllib.request.urlopen(f"http://{host}:{port}{path}", timeout=5).status
     except urllib.error.HTTPError as error:
         return error.code
     except OSError:
@@ -73,6 +73,13 @@ def render(values, *arguments, **options):
     return [it for it in yaml.safe_load_all(template(values, *arguments, **options)) if it]
 
 
+def merged(values, changes):
+    """As Helm does it."""
+    if not (isinstance(values, dict) and isinstance(changes, dict)):
+        return changes
+    return values | {key: merged(values.get(key), change) for key, change in changes.items()}
+
+
 def find(objects, kind, name=""):
     (found,) = [it for it in objects if it["kind"] == kind and re.search(name, it["metadata"]["name"])]
     return found
@@ -87,6 +94,14 @@ def pipelined(client: redis.Redis, commands):
     for command in commands:
         pipeline.execute_command(*command)
     return pipeline.execute(raise_on_error=False)
+
+
+def fill(client, size, prefix="filler"):
+    """Writes about that many bytes."""
+    for turn in range(size >> 20):
+        assert all(
+            it is True for it in pipelined(client, [("SET", f"{prefix}:{turn}:{n}", "x" * 8000) for n in range(131)])
+        )
 
 
 def write_files(directory, files):

@@ -32,6 +32,15 @@ def test_rendering_repeats_and_holds_no_secret():
         ({"resources": {"limits": {"memory": "512m"}}}, "at least 64Mi"),
         ({"config": {"requirepass": "in plain sight"}}, "requirepass"),
         ({"config": {"hz": "10\nport 1"}}, "hz"),
+        ({"config": {"maxmemory-polcy": "allkeys-lru"}}, "maxmemory-polcy is no directive"),
+        ({"config": {"maxmemory-policy": "allkeys-lur"}}, "allkeys-lru"),
+        ({"config": {"appendonly": True}}, "no append-only file"),
+        ({"config": {"rename-command": ["FLUSHALL ''"]}}, "cannot be renamed"),
+        ({"config": {"maxmemory": "400Mi"}}, "it takes size"),
+        ({"config": {"maxmemory": "513MB"}}, "above resources.limits.memory"),
+        ({"config": {"maxmemory": 10**9}}, "above resources.limits.memory"),
+        ({"persistence": {"enabled": True, "size": "512Mi"}}, "at least 788Mi"),
+        ({"persistence": {"enabled": True, "existingClaim": "one"}, "standbys": 1}, "one volume"),
         ({"proxy": {"enabled": True}, "tls": {"existingSecret": "tls"}}, "no TLS"),
         ({"tls": {"authClients": True}}, "needs tls.existingSecret"),
     ],
@@ -43,13 +52,52 @@ def test_bad_values_are_refused(values, complaint):
 
 def test_directives_keep_their_values():
     config = {"maxmemory": 400_000_000, "activedefrag": False, "notify-keyspace-events": "", "user": ["a on", "b off"]}
+    config |= {"appendonly": False, "maxmemory-policy": "ALLKEYS-LRU", "lua-time-limit": 5, "hz": None}
     lines = find(render({"config": config}), "ConfigMap")["data"]["ebbcache.conf"].splitlines()
     assert {"maxmemory 400000000", "activedefrag no", 'notify-keyspace-events ""', "user a on", "user b off"} < {*lines}
 
 
+def test_common_labels_reach_everything_but_selectors():
+    values = dict.fromkeys(["proxy", "benchmark", "serviceMonitor", "alerts", "dashboard"], {"enabled": True})
+    for it in render(values | {"standbys": 1, "commonLabels": {"team": "web", "app.kubernetes.io/name": "other"}}):
+        for labeled in [it, it.get("spec", {}).get("template", it)]:
+            assert (
+                labeled["metadata"]["labels"].items() >= {"team": "web", "app.kubernetes.io/name": "ebbcache"}.items()
+            )
+        assert "team" not in str(it.get("spec", {}).get("selector"))
+
+
+def test_each_cache_spreads_and_guards_its_own_copies_and_has_rights_only_by_name():
+    objects = render({"replicas": 3, "standbys": 2})
+    pods = [it["spec"]["template"] for it in objects if it["kind"] == "StatefulSet"]
+
+    def selected(selector):
+        return [pod for pod in pods if selector["matchLabels"].items() <= pod["metadata"]["labels"].items()]
+
+    budgets = [it["spec"]["selector"] for it in objects if it["kind"] == "PodDisruptionBudget"]
+    assert len(pods) == len(budgets) == 3
+    for pod in pods:
+        assert [selected(it["labelSelector"]) for it in pod["spec"]["topologySpreadConstraints"]] == [[pod]] * 2
+        assert [selected(it) for it in budgets].count([pod]) == 1
+    assert all(rule["resourceNames"] for rule in find(objects, "Role", "ebbcache$")["rules"])
+
+
+def test_the_network_policy_lets_the_copies_reach_each_other_and_nobody_else_send_heartbeats():
+    objects = render({"standbys": 1, "networkPolicy": {"clients": [], "scrapers": []}})
+    labels = pod_of(find(objects, "StatefulSet"))["metadata"]["labels"]
+    peers = {
+        (port["port"], port.get("protocol", "TCP")): [peer["podSelector"]["matchLabels"] for peer in rule["from"]]
+        for rule in find(objects, "NetworkPolicy")["spec"]["ingress"]
+        for port in rule["ports"]
+    }
+    assert peers.keys() == {(6379, "TCP"), (6380, "TCP"), (6380, "UDP")}
+    assert all(selector.items() <= labels.items() for (selector,) in peers.values())
+    assert peers[6380, "UDP"][0]["app.kubernetes.io/component"] == "cache"
+
+
 @pytest.mark.parametrize(("cpu", "memory", "seconds"), [(4, "8Gi", 460), ("100m", "64Mi", 64), (0.5, 10**9, 130)])
 def test_the_grace_period_follows_the_resources(cpu, memory, seconds):
-    values = {"persistence": {"enabled": True}, "resources": {"limits": {"cpu": cpu, "memory": memory}}}
+    values = {"persistence": {"enabled": True, "size": "16Gi"}, "resources": {"limits": {"cpu": cpu, "memory": memory}}}
     assert pod_of(find(render(values), "StatefulSet"))["spec"]["terminationGracePeriodSeconds"] == seconds
 
 

@@ -10,6 +10,7 @@ import urllib.request
 import pytest
 import redis
 import yaml
+from node import NO_RETRY
 from support import (
     CHART,
     DEPLOY,
@@ -79,7 +80,7 @@ def prometheus(tmp_path_factory):
             except redis.ResponseError:
                 break
         with pytest.raises(redis.ConnectionError):
-            redis.Redis("127.0.0.1", 7002).ping()
+            redis.Redis("127.0.0.1", 7002, **NO_RETRY).ping()
         commands = [(*command, key) for key in range(5000) for command in [("INCR",), ("GET",)]]
         pipelined(redis.Redis("127.0.0.1", 7003), commands)
         load_badly(redis.Redis("127.0.0.1", 7001))
@@ -115,6 +116,17 @@ def test_alerts_that_a_sound_server_never_raises_match_at_a_lower_threshold(prom
     (expression,) = [rule["expr"] for rule in RULES if rule["alert"] == name]
     assert not query(expression)
     assert len(query(expression.replace(threshold, lowered))) == 3
+
+
+def test_a_missing_pod_counts_as_down(prometheus):
+    def raises(**values):
+        objects = render(values | {"serviceMonitor": {"enabled": True}, "alerts": {"enabled": True}})
+        rules = find(objects, "PrometheusRule")["spec"]["groups"][0]["rules"]
+        expression = [it["expr"] for it in rules if it["alert"] == "EbbcacheDown"][1]
+        return query(expression), query(expression.replace("default/cache-ebbcache", "ebbcache"))
+
+    assert raises(replicas=2, standbys=1) == ([0], [])
+    assert raises(replicas=2, standbys=2) == ([0], [4])
 
 
 def test_the_chart_confines_the_rules_to_its_own_job(tmp_path):

@@ -8,4 +8,4 @@ RUN apt-get update \
 COPY nutcracker.yml /etc/nutcracker/nutcracker.yml
 USER 65532:65532
 EXPOSE 6379
-ENTRYPOINT ["nutcracker", "--conf-file=/etc/nutcracker/nutcracker.yml", "--stats-addr=127.0.0.1"]
+ENTRYPOINT ["nutcracker", "--conf-file=/etc/nutcracker/nutcracker.yml", "--stats-addr=127.0.0.1", "--output="]

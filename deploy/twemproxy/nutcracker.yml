@@ -6,7 +6,7 @@ ebbcache:
   hash: murmur
   hash_tag: "{}"
   timeout: 1000
-  auto_eject_hosts: true
+  auto_eject_hosts: false
   server_failure_limit: 2
   server_retry_timeout: 10000
   # The name after each address fixes its place on the ring.

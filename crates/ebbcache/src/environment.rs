@@ -98,7 +98,8 @@ impl Environment {
 fn fit_memory(settings: &mut Settings, limit: Option<usize>) -> Vec<(log::Level, String)> {
     let (given, machine) = (settings.maxmemory, machine_memory());
     let summary = match limit {
-        _ if given > 0 => shown(given),
+        // The kernel would end the process before it got there.
+        _ if given > 0 && limit.is_none_or(|limit| given <= limit) => shown(given),
         None => "unlimited".into(),
         Some(limit) => {
             settings.maxmemory = maxmemory_within(limit.min(machine));
@@ -154,5 +155,6 @@ mod tests {
         assert_eq!(fitted("maxclients 10000", 64), (35, 10_000));
         assert_eq!(fitted("maxclients 30000", 64), (35, 20_000));
         assert_eq!(fitted("maxmemory 10mb", 64), (10, 10_000));
+        assert_eq!(fitted("maxmemory 400mb", 64), (35, 10_000));
     }
 }

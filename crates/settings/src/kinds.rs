@@ -16,6 +16,11 @@ pub(crate) trait Kind<T> {
     /// What may be written, for the reference page.
     fn syntax(&self) -> String;
 
+    /// A regular expression that every valid value matches, in any case. The Helm chart checks values with it.
+    fn pattern(&self) -> String {
+        ".*".into()
+    }
+
     fn update(&self, value: &mut T, text: &str) -> Parsed<()> {
         self.parse(text).map(|parsed| *value = parsed)
     }
@@ -46,6 +51,9 @@ impl<T: TryFrom<i64> + Display> Kind<T> for Integer {
     }
     fn syntax(&self) -> String {
         if self.0 < -1 { "integer".into() } else { range(self.0, self.1, self.1 < INT_MAX) }
+    }
+    fn pattern(&self) -> String {
+        "[-+]?[0-9]+".into()
     }
 }
 
@@ -89,6 +97,9 @@ impl Kind<usize> for Size {
     }
     fn syntax(&self) -> String {
         if self.1 == UNBOUNDED { "size".into() } else { range(with_unit(self.0), with_unit(self.1), true) }
+    }
+    fn pattern(&self) -> String {
+        "[0-9]+[kmg]?b?".into()
     }
 }
 
@@ -150,6 +161,9 @@ impl Kind<bool> for Switch {
     fn syntax(&self) -> String {
         "yes, no".into()
     }
+    fn pattern(&self) -> String {
+        "yes|no".into()
+    }
 }
 
 pub(crate) struct Choice;
@@ -165,6 +179,9 @@ impl<T: Named> Kind<T> for Choice {
     fn syntax(&self) -> String {
         let shown = T::NAMES.iter().filter(|(name, value)| value.name() == *name);
         shown.map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
+    }
+    fn pattern(&self) -> String {
+        T::NAMES.iter().map(|(name, _)| *name).collect::<Vec<_>>().join("|")
     }
 }
 

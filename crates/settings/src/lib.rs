@@ -19,7 +19,7 @@ pub use directive::is_secret;
 pub use file::{LoadError, lines, read_file};
 pub use flags::Invocation;
 pub use live::SetError;
-pub use manual::{help, reference};
+pub use manual::{chart_directives, help, reference};
 pub use rewrite::{RewriteError, write_file};
 pub use table::Settings;
 pub use values::*;

@@ -1,5 +1,6 @@
-//! `--help` and the reference page, both written from the table.
+//! `--help`, the reference page and the Helm chart's list of directives, all written from the table.
 
+use crate::directive::Directive;
 use crate::inert::{INERT, REFUSED};
 use crate::schema::{Setting, Traits};
 use crate::table::TABLE;
@@ -39,6 +40,23 @@ pub fn reference() -> String {
     let ignored: Vec<_> =
         INERT.iter().filter(|inert| inert.refusal.is_none()).map(|inert| literal(inert.name)).collect();
     page + &ignored.chunks(4).map(|names| names.join(", ")).collect::<Vec<_>>().join(",\n") + "\n"
+}
+
+/// The text of the chart's `files/directives.yaml`: for each name, what its value must match, and what to say if not.
+pub fn chart_directives() -> String {
+    let line = |name: &str, pattern: &str, hint: &str| format!("{name}: {{pattern: {pattern:?}, hint: {hint:?}}}\n");
+    let mut lines = vec![line("include", ".*", ""), line("user", ".*", "")];
+    lines.extend(REFUSED.map(|(name, why)| line(name, "$never", why)));
+    for directive in Directive::all() {
+        let (pattern, hint) = match directive {
+            Directive::Setting(setting) => (setting.pattern.as_str(), format!("it takes {}", setting.syntax)),
+            Directive::Inert(inert) => inert.refusal.map_or((".*", String::new()), |why| (inert.default, why.into())),
+        };
+        lines.extend(directive.names().map(|name| line(name, pattern, &hint)));
+    }
+    lines.sort();
+    "# Generated from crates/settings/src. To update: UPDATE_DOCS=1 cargo test -p ebbcache-settings\n".to_owned()
+        + &lines.concat()
 }
 
 fn literal(value: &str) -> String {

@@ -1,7 +1,9 @@
 use std::fs;
 use std::path::Path;
 
-use ebbcache_settings::{EventClasses, Invocation, MaxmemoryClients, SavePoint, Settings, is_secret, reference};
+use ebbcache_settings::{
+    EventClasses, Invocation, MaxmemoryClients, SavePoint, Settings, chart_directives, is_secret, reference,
+};
 use store::Policy;
 
 fn parse(text: &str) -> Settings {
@@ -25,12 +27,15 @@ fn change(settings: &Settings, changes: &[(&str, &str)]) -> Result<Settings, Str
 }
 
 #[test]
-fn the_reference_page_matches_the_table() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/settings.md");
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        fs::write(&path, reference()).unwrap();
+fn the_generated_files_match_the_table() {
+    let chart = ("deploy/helm/ebbcache/files/directives.yaml", chart_directives());
+    for (path, text) in [("docs/settings.md", reference()), chart] {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path);
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            fs::write(&path, &text).unwrap();
+        }
+        assert!(fs::read_to_string(path).unwrap() == text, "run UPDATE_DOCS=1 cargo test -p ebbcache-settings");
     }
-    assert!(fs::read_to_string(path).unwrap() == reference(), "run UPDATE_DOCS=1 cargo test -p ebbcache-settings");
 }
 
 #[test]

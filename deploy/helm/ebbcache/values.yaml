@@ -6,6 +6,8 @@ image:
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 fullnameOverride: ""
+# For every object and pod.
+commonLabels: {}
 
 # Shards follow the CPU limit and maxmemory follows the memory limit, from 100m and 64Mi upward.
 # Requests that are left out equal the limits, which makes the pod Guaranteed.
@@ -17,6 +19,18 @@ resources:
 # The number of independent caches. They share no data: the proxy or the client spreads keys over them.
 replicas: 1
 
+# The number of copies beside each cache, up to 5. One takes over, warm, when the primary stops or is lost.
+standbys: 0
+
+# The Service that clients use, or each cache's if there are several and no proxy.
+service:
+  type: ClusterIP
+  annotations: {}
+# With standbys: the one that offers all copies for reads.
+readService:
+  type: ClusterIP
+  annotations: {}
+
 # Directives of docs/settings.md. A list repeats the directive.
 config:
   maxmemory-policy: allkeys-adaptive
@@ -27,16 +41,14 @@ auth:
   # A Secret with the default user's password. If empty, a Job creates one in the cluster, once.
   existingSecret: ""
   key: password
-  # That Job's image. It needs sh, od and curl.
-  generatorImage:
-    repository: curlimages/curl
-    tag: 8.15.0
-    digest: ""
 
 acl:
   # A Secret with a file of `user` lines.
   existingSecret: ""
   key: users.acl
+  # If the default user may not replicate: the user as whom standbys log in, and the key of its password in that Secret.
+  standbyUser: ""
+  standbyKey: standby-password
 
 tls:
   # A Secret with tls.crt, tls.key and ca.crt. With one, the port speaks only TLS.
@@ -51,13 +63,15 @@ tls:
 # A volume for snapshots, so that restarts begin warm. Kubernetes cannot change enabled, size or storageClass in place.
 persistence:
   enabled: false
-  # At least twice the memory limit: the old snapshot stays until the new one is whole.
+  # At least twice maxmemory: the old snapshot stays until the new one is whole.
   size: 4Gi
   storageClass: ""
+  # A claim to use instead, for one cache without standbys.
+  existingClaim: ""
   # Besides at shutdown: pairs of seconds and changes.
   save: 900 1
 
-# null derives it from the resources, long enough to save.
+# null derives it from the resources, long enough to hand over and to save.
 terminationGracePeriodSeconds: null
 
 # The default seccomp profile forbids io_uring, which only saves snapshots some CPU. This selects
@@ -101,6 +115,21 @@ priorityClassName: ""
 podLabels: {}
 podAnnotations: {}
 
+# Of the caches' pods. With standbys and no name, one is always created. Either way it is given the rights that it needs.
+serviceAccount:
+  create: false
+  name: ""
+  annotations: {}
+
+# The StatefulSet's. With standbys, leave maxUnavailable at 1.
+updateStrategy: {}
+
+# Added to the caches' pods as they are. The first two go to the server's container.
+extraEnv: []
+extraVolumeMounts: []
+extraVolumes: []
+extraContainers: []
+
 # The first two need the Prometheus operator. The dashboard is a ConfigMap for Grafana's sidecar.
 serviceMonitor:
   enabled: false
@@ -123,8 +152,9 @@ proxy:
     repository: ebbcache-proxy
     tag: ""
     digest: ""
-  # While a cache is down, true moves its keys to the others, and false answers them with errors.
-  autoEject: true
+  # While a cache is down, true moves its keys to the others, and false answers them with errors. A key that has moved
+  # and moved back can show an older value.
+  autoEject: false
   resources:
     requests: {cpu: 250m, memory: 256Mi}
     limits: {memory: 256Mi}

@@ -1,6 +1,7 @@
-//! `ebbcache ping` and `ebbcache top`, which are clients of a running server.
+//! What the program does besides serving. `ping` and `top` are clients of a running server.
 
 mod link;
+mod password;
 mod top;
 
 use std::ffi::OsString;
@@ -13,8 +14,9 @@ pub const HELP: &str = "
 Tools:
   ebbcache ping [OPTIONS]   Exits with 0 if the server answers PING, or else with 1
   ebbcache top [OPTIONS]    Shows a running server's traffic, memory and keys, live; q quits
+  ebbcache create-password <secret> <key>   In a Kubernetes pod: creates that Secret, unless it exists
 
-Their options:
+The options:
   -h, --host <name>         [default: 127.0.0.1]
   -p, --port <number>       [default: 6379]
   -s, --socket <path>       A Unix socket, instead of host and port
@@ -29,9 +31,10 @@ Their options:
 
 /// Runs the tool that the first argument names, if it names one.
 pub fn run(mut args: impl Iterator<Item = OsString>) -> Option<anyhow::Result<()>> {
-    let tool = match args.next()?.to_str()? {
-        "ping" => ping,
-        "top" => top::run,
+    let tool: fn(Vec<OsString>) -> anyhow::Result<()> = match args.next()?.to_str()? {
+        "ping" => |args| ping(&Target::from_args(args)?),
+        "top" => |args| top::run(&Target::from_args(args)?),
+        "create-password" => password::run,
         pinning::TRIAL => pinning::trial(),
         _ => return None,
     };
@@ -40,7 +43,7 @@ pub fn run(mut args: impl Iterator<Item = OsString>) -> Option<anyhow::Result<()
         print!("{}", HELP.trim_start());
         return Some(Ok(()));
     }
-    Some(Target::from_args(args).and_then(|target| tool(&target)))
+    Some(tool(args))
 }
 
 fn ping(target: &Target) -> anyhow::Result<()> {

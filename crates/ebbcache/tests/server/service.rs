@@ -242,7 +242,9 @@ fn follows_the_cgroups_limit_while_the_user_has_set_none() {
     client.check("CONFIG SET maxmemory 50mb maxclients 100", "+OK");
     limit_to(32);
     wait_until("it warns", || server.log().contains("more than the cgroup's limit of 32.0 MiB"));
-    assert_eq!(limits(&mut client), (50, 100));
+    wait_until("it stays inside", || limits(&mut client) == (16, 100));
+    limit_to(128);
+    wait_until("the given limit holds again", || limits(&mut client) == (50, 100));
     client.check("CONFIG SET maxmemory 0", "+OK");
-    assert_eq!(limits(&mut client), (16, 100));
+    assert_eq!(limits(&mut client), (86, 100));
 }

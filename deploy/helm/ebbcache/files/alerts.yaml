@@ -7,6 +7,13 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} does not answer scrapes"
+      # A pod that is gone is not scraped at all. The chart puts in the number of pods that it should have.
+      - alert: EbbcacheDown
+        expr: (count(up{job="ebbcache"}) or vector(0)) < 1
+        for: 2m
+        labels: {severity: critical, job: ebbcache}
+        annotations:
+          summary: "Pods of {{ $labels.job }} are missing; there are {{ $value }}"
       - alert: EbbcacheNotReady
         expr: ebbcache_ready{job="ebbcache"} == 0
         for: 5m

@@ -5,4 +5,5 @@ cat config/nutcracker.yml >run/nutcracker.yml
 if [ -e secret/password ]; then
     printf "  redis_auth: '%s'\n" "$(tr '\r' '\n' <secret/password | grep -m1 . | sed "s/'/''/g")" >>run/nutcracker.yml
 fi
-exec nutcracker --conf-file=run/nutcracker.yml --stats-addr=127.0.0.1
+# Without --output, Debian's build wants a file in /var/log.
+exec nutcracker --conf-file=run/nutcracker.yml --stats-addr=127.0.0.1 --output=

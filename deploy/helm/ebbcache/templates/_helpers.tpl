@@ -8,7 +8,7 @@
 {{- $name -}}
 {{- end -}}
 
-{{/* These four take the root and a component. */}}
+{{/* These three take the root and a component. */}}
 {{- define "ebbcache.selector" -}}
 app.kubernetes.io/name: ebbcache
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
@@ -16,16 +16,17 @@ app.kubernetes.io/component: {{ last . }}
 {{- end -}}
 
 {{- define "ebbcache.labels" -}}
-{{ include "ebbcache.selector" . }}
-app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+{{- $version := dict "app.kubernetes.io/version" (first .).Chart.AppVersion -}}
+{{ merge (include "ebbcache.selector" . | fromYaml) $version ((first .).Values.commonLabels | default dict) | toYaml }}
 {{- end -}}
 
 {{- define "ebbcache.podLabels" -}}
 {{ merge (include "ebbcache.labels" . | fromYaml) (first .).Values.podLabels | toYaml }}
 {{- end -}}
 
+{{/* It takes the root and the labels of the pods to spread, as YAML. */}}
 {{- define "ebbcache.spread" -}}
-{{- $selector := dict "labelSelector" (dict "matchLabels" (include "ebbcache.selector" . | fromYaml)) -}}
+{{- $selector := dict "labelSelector" (dict "matchLabels" (last . | fromYaml)) -}}
 {{- $constraints := list -}}
 {{- range (first .).Values.topologySpreadConstraints -}}
 {{- $constraints = append $constraints (merge (deepCopy .) $selector) -}}
@@ -106,15 +107,21 @@ resources:
 {{ mulf (trimSuffix $unit (toString .)) (get $units $unit) }}
 {{- end -}}
 
-{{/* Time to send the last replies, and to save a full cache at 20 MB/s, or at that share of it below one core. */}}
+{{/* A value of `config` as the server reads it. YAML takes yes and no for booleans, and Helm would write a large number with an exponent. */}}
+{{- define "ebbcache.argument" -}}
+{{- if kindIs "bool" . }}{{ ternary "yes" "no" . }}{{ else if kindIs "string" . }}{{ default `""` . }}{{ else }}{{ toJson . }}{{ end -}}
+{{- end -}}
+
+{{/* Time to hand over, to send the last replies, and to save a full cache at 20 MB/s, or at that share of it below one core. */}}
 {{- define "ebbcache.gracePeriod" -}}
+{{- $base := empty .Values.standbys | ternary 30 (add 30 (get .Values.config "failover-timeout" | default 30)) -}}
 {{- if not (kindIs "invalid" .Values.terminationGracePeriodSeconds) -}}
 {{ int .Values.terminationGracePeriodSeconds }}
 {{- else if .Values.persistence.enabled -}}
 {{- $limits := .Values.resources.limits -}}
 {{- $cores := include "ebbcache.number" ($limits.cpu | default 1) | minf 1 -}}
-{{ divf (include "ebbcache.number" $limits.memory) 20e6 $cores | ceil | add 30 }}
+{{ divf (include "ebbcache.number" $limits.memory) 20e6 $cores | ceil | add $base }}
 {{- else -}}
-30
+{{ $base }}
 {{- end -}}
 {{- end -}}

@@ -21,10 +21,22 @@ data:
     tls-port 6379
     tls-cert-file /secrets/tls/tls.crt
     tls-key-file /secrets/tls/tls.key
-    {{- if .Values.tls.authClients }}
+    {{- if or .Values.tls.authClients (include "ebbcache.hasCopies" .) }}
     tls-ca-cert-file /secrets/tls/ca.crt
-    {{- else }}
+    {{- end }}
+    {{- if not .Values.tls.authClients }}
     tls-auth-clients no
+    {{- end }}
+    {{- end }}
+    {{- if include "ebbcache.hasCopies" . }}
+    {{- if .Values.tls.existingSecret }}
+    tls-replication yes
+    {{- end }}
+    {{- if .Values.acl.standbyUser }}
+    masteruser {{ quote .Values.acl.standbyUser }}
+    masterauth-file /secrets/acl/standby-password
+    {{- else if .Values.auth.enabled }}
+    masterauth-file /secrets/password/password
     {{- end }}
     {{- end }}
     {{- if .Values.persistence.enabled }}
@@ -32,13 +44,8 @@ data:
     {{- end }}
     {{- range $directive, $values := .Values.config }}
     {{- range kindIs "slice" $values | ternary $values (list $values) }}
-    {{- /* YAML reads yes and no as booleans, and Helm would write a large number with an exponent. */}}
-    {{- if kindIs "bool" . }}
-    {{ $directive }} {{ ternary "yes" "no" . }}
-    {{- else if kindIs "string" . }}
-    {{ $directive }} {{ default `""` . }}
-    {{- else if not (kindIs "invalid" .) }}
-    {{ $directive }} {{ toJson . }}
+    {{- if not (kindIs "invalid" .) }}
+    {{ $directive }} {{ include "ebbcache.argument" . }}
     {{- end }}
     {{- end }}
     {{- end }}

@@ -29,7 +29,9 @@ metadata:
   name: {{ $name }}
   labels: {{- merge (dict) $labels .Values.alerts.labels | toYaml | nindent 4 }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | replace `job="ebbcache"` (printf "job=%q" (include "ebbcache.job" .)) | nindent 2 }}
+  {{- $job := include "ebbcache.job" . | quote }}
+  {{- $rules := .Files.Get "files/alerts.yaml" | replace `job="ebbcache"` (print "job=" $job) | replace "job: ebbcache" (print "job: " $job) }}
+  {{- $rules | replace "vector(0)) < 1" (printf "vector(0)) < %d" (add1 .Values.standbys | mul .Values.replicas)) | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboard.enabled }}
 ---

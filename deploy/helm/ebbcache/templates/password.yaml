@@ -43,15 +43,7 @@ spec:
       {{- include "ebbcache.pod" . | nindent 6 }}
       containers:
         - name: password
-          {{- include "ebbcache.container" (list . .Values.auth.generatorImage) | nindent 10 }}
+          {{- include "ebbcache.container" (list . .Values.image) | nindent 10 }}
           {{- include "ebbcache.smallResources" . | nindent 10 }}
-          workingDir: /var/run/secrets/kubernetes.io/serviceaccount
-          env:
-            - {name: SECRET, value: {{ include "ebbcache.passwordSecret" . | quote }}}
-            - {name: KEY, value: {{ quote .Values.auth.key }}}
-          command:
-            - sh
-            - -euc
-            - |
-              {{- .Files.Get "files/create-password.sh" | trim | nindent 14 }}
+          command: [ebbcache, create-password, {{ include "ebbcache.passwordSecret" . | quote }}, {{ quote .Values.auth.key }}]
 {{- end }}

@@ -20,7 +20,7 @@ spec:
       {{- /* As process 1, twemproxy ignores SIGTERM. It serves until the Service has dropped it, and is then killed. */}}
       terminationGracePeriodSeconds: 10
       {{- include "ebbcache.pod" . | nindent 6 }}
-      {{- include "ebbcache.spread" $proxy | nindent 6 }}
+      {{- include "ebbcache.spread" (list . (include "ebbcache.selector" $proxy)) | nindent 6 }}
       containers:
         - name: nutcracker
           {{- include "ebbcache.container" (list . .Values.proxy.image) | nindent 10 }}

@@ -1,26 +1,37 @@
 {{- $name := include "ebbcache.name" . -}}
 {{- $cache := list . "cache" -}}
+{{- range $index, $set := include "ebbcache.sets" . | fromJsonArray }}
+{{- with $ }}
+{{- $selector := include "ebbcache.setSelector" (list . $set) }}
+---
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
-  name: {{ $name }}
+  name: {{ $set.name }}
   labels: {{- include "ebbcache.labels" $cache | nindent 4 }}
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ $set.pods }}
   serviceName: {{ $name }}-metrics
   podManagementPolicy: Parallel
+  {{- with .Values.updateStrategy }}
+  updateStrategy: {{- toYaml . | nindent 4 }}
+  {{- end }}
   selector:
-    matchLabels: {{- include "ebbcache.selector" $cache | nindent 6 }}
+    {{- /* The first one's cannot change when standbys are turned on. A StatefulSet takes only pods that bear its name. */}}
+    matchLabels: {{- eq $index 0 | ternary (include "ebbcache.selector" $cache) $selector | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "ebbcache.podLabels" $cache | nindent 8 }}
+      labels: {{- merge (fromYaml $selector) (include "ebbcache.podLabels" $cache | fromYaml) | toYaml | nindent 8 }}
       {{- $checksum := include (print .Template.BasePath "/config.yaml") . | sha256sum }}
       annotations: {{- merge (dict "checksum/config" $checksum) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
-      automountServiceAccountToken: false
+      {{- with include "ebbcache.serviceAccount" . }}
+      serviceAccountName: {{ . }}
+      {{- end }}
+      automountServiceAccountToken: {{ include "ebbcache.needsApi" . | empty | not }}
       terminationGracePeriodSeconds: {{ include "ebbcache.gracePeriod" . }}
       {{- include "ebbcache.pod" . | nindent 6 }}
-      {{- include "ebbcache.spread" $cache | nindent 6 }}
+      {{- include "ebbcache.spread" (list . $selector) | nindent 6 }}
       {{- with .Values.affinity }}
       affinity: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -33,10 +44,29 @@ spec:
               localhostProfile: {{ .Values.ioUring.seccompProfile | quote }}
             {{- end }}
           command: [ebbcache, /etc/ebbcache/ebbcache.conf]
+          {{- $env := .Values.extraEnv | default list }}
+          {{- if .Values.standbys }}
+          {{- $env = prepend $env (dict "name" "POD_IP" "valueFrom" (dict "fieldRef" (dict "fieldPath" "status.podIP"))) }}
+          args:
+            - --replica-announce-ip=$(POD_IP)
+            - --failover-lease={{ $set.cache }}
+            - --failover-services {{ join " " $set.services }}
+          {{- end }}
+          {{- with $env }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - {name: redis, containerPort: 6379}
+            {{- if .Values.standbys }}
+            - {name: direct, containerPort: 6380}
+            - {name: heartbeats, containerPort: 6380, protocol: UDP}
+            {{- end }}
             - {name: metrics, containerPort: 9121}
           resources: {{- toYaml .Values.resources | nindent 12 }}
+          {{- /* The kernel kills a process that is over a new limit before it can evict anything. */}}
+          resizePolicy:
+            - {resourceName: cpu, restartPolicy: NotRequired}
+            - {resourceName: memory, restartPolicy: RestartContainer}
           {{- /* Only readiness waits for a snapshot to load, so a long load never restarts the pod. */}}
           {{- range $probe, $path := dict "startup" "/livez" "liveness" "/livez" "readiness" "/readyz" }}
           {{ $probe }}Probe:
@@ -57,6 +87,12 @@ spec:
             {{- if .Values.persistence.enabled }}
             - {name: data, mountPath: /data}
             {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+        {{- with .Values.extraContainers }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       volumes:
         - name: config
           configMap:
@@ -71,6 +107,9 @@ spec:
             defaultMode: 288
             items:
               - {key: {{ quote $.Values.acl.key }}, path: users.acl}
+              {{- if $.Values.acl.standbyUser }}
+              - {key: {{ $.Values.acl.standbyKey | default "standby-password" | quote }}, path: standby-password}
+              {{- end }}
         {{- end }}
         {{- with .Values.tls.existingSecret }}
         - name: tls
@@ -78,7 +117,15 @@ spec:
             secretName: {{ quote . }}
             defaultMode: 288
         {{- end }}
-  {{- if .Values.persistence.enabled }}
+        {{- with .Values.persistence.existingClaim }}
+        - name: data
+          persistentVolumeClaim:
+            claimName: {{ quote . }}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+  {{- if and .Values.persistence.enabled (not .Values.persistence.existingClaim) }}
   volumeClaimTemplates:
     - apiVersion: v1
       kind: PersistentVolumeClaim
@@ -93,3 +140,5 @@ spec:
           requests:
             storage: {{ .Values.persistence.size }}
   {{- end }}
+{{- end }}
+{{- end }}
