@@ -39,6 +39,8 @@ pub struct Context<'a> {
     pub is_scripted: bool,
     /// Inside a transaction that watched keys.
     pub is_conditional: bool,
+    /// What TIME has said in this transaction or script, and must go on saying.
+    pub told_time: Option<Duration>,
     /// Set by a command that found nothing and wants to be run again.
     pub wait: Option<Box<Wait>>,
     pub long_run_hook: Option<LongRunHook<'a>>,
@@ -73,6 +75,7 @@ impl<'a> Context<'a> {
             is_atomic: false,
             is_scripted: false,
             is_conditional: false,
+            told_time: None,
             wait: None,
             long_run_hook: None,
             request: None,

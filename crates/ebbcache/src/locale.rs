@@ -1,16 +1,78 @@
-//! `locale-collate`: the C library's order of texts, in which Redis sorts with ALPHA.
+//! `locale-collate`: the C library's order of texts, in which Redis sorts with ALPHA and scripts compare strings.
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::ffi::{CString, c_char};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use anyhow::{Result, bail};
 use engine::Collation;
+use parking_lot::Mutex;
 use settings::Settings;
 
+thread_local! {
+    static ADOPTED_VERSION: Cell<u64> = const { Cell::new(0) };
+    static ADOPTED: Cell<Option<Adoption>> = const { Cell::new(None) };
+}
+
+/// The locale in force. `None` stands for the order of bytes.
+#[derive(Default)]
+pub struct CurrentLocale {
+    locale: Mutex<Option<Arc<Locale>>>,
+    version: AtomicU64,
+}
+
+impl CurrentLocale {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let current = Self::default();
+        current.set(choose(settings)?);
+        Ok(current)
+    }
+
+    pub fn set(&self, locale: Option<Arc<Locale>>) {
+        *self.locale.lock() = locale;
+        self.version.fetch_add(1, Release);
+    }
+
+    pub fn get(&self) -> Option<Arc<Locale>> {
+        self.locale.lock().clone()
+    }
+
+    pub fn adopt_on_this_thread(&self) {
+        let version = self.version.load(Acquire);
+        if ADOPTED_VERSION.replace(version) != version {
+            // The old one must end before the new one begins.
+            ADOPTED.take();
+            ADOPTED.set(self.get().map(Adoption::new));
+        }
+    }
+}
+
+/// While it lives, its thread's calls of the C library follow a locale.
+struct Adoption {
+    _locale: Arc<Locale>,
+    previous: libc::locale_t,
+}
+
+impl Adoption {
+    fn new(locale: Arc<Locale>) -> Self {
+        // SAFETY: the locale is kept alive for as long as the thread uses it.
+        Self { previous: unsafe { libc::uselocale(locale.0) }, _locale: locale }
+    }
+}
+
+impl Drop for Adoption {
+    fn drop(&mut self) {
+        // SAFETY: a thread has one adoption at a time, so this is the global locale.
+        unsafe { libc::uselocale(self.previous) };
+    }
+}
+
 /// `None` for the order of bytes.
-pub fn collation(settings: &Settings) -> Result<Option<Arc<dyn Collation>>> {
+pub fn choose(settings: &Settings) -> Result<Option<Arc<Locale>>> {
     let inherited =
         || ["LC_ALL", "LC_COLLATE", "LANG"].into_iter().flat_map(std::env::var).find(|name| !name.is_empty());
     let name = settings.locale_collate.clone().or_else(inherited).unwrap_or("C".into());
@@ -27,7 +89,7 @@ pub fn collation(settings: &Settings) -> Result<Option<Arc<dyn Collation>>> {
     }
 }
 
-struct Locale(libc::locale_t);
+pub struct Locale(libc::locale_t);
 
 unsafe extern "C" {
     fn strxfrm_l(key: *mut c_char, text: *const c_char, room: usize, locale: libc::locale_t) -> usize;

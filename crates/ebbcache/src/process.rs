@@ -24,7 +24,7 @@ pub struct Process {
     pub sockets: Arc<Sockets>,
     pub certificates: Certificates,
     pub listeners: Mutex<Listeners>,
-    collation: Mutex<Option<Arc<dyn Collation>>>,
+    locale: locale::CurrentLocale,
     pub backend: IoBackend,
     started: Instant,
     loop_wakers: Vec<Waker>,
@@ -45,7 +45,7 @@ impl Process {
             sockets: Arc::new(Sockets { registries, limit: BufferLimit::new(settings) }),
             certificates: Certificates::load(settings)?,
             listeners: Listeners::open(settings, main.registry().try_clone()?)?.into(),
-            collation: locale::collation(settings)?.into(),
+            locale: locale::CurrentLocale::new(settings)?,
             backend: snapshots::choose_backend(settings.io_backend)?,
             started,
             loop_wakers: loops.iter().map(waker).collect::<io::Result<_>>()?,
@@ -113,15 +113,19 @@ impl Host for Process {
 
     fn reconfigure(&self, settings: &Settings) -> Result<(), String> {
         let describe = |error: anyhow::Error| format!("{error:#}");
-        let collation = locale::collation(settings).map_err(describe)?;
+        let locale = locale::choose(settings).map_err(describe)?;
         self.certificates.reconfigure(settings, || self.listeners.lock().reconfigure(settings)).map_err(describe)?;
-        *self.collation.lock() = collation;
+        self.locale.set(locale);
         logging::set_level(settings.loglevel);
         Ok(())
     }
 
     fn collation(&self) -> Option<Arc<dyn Collation>> {
-        self.collation.lock().clone()
+        self.locale.get().map(|locale| locale as _)
+    }
+
+    fn collate_on_this_thread(&self) {
+        self.locale.adopt_on_this_thread();
     }
 
     fn derive(&self, settings: &mut Settings) {

@@ -64,6 +64,9 @@ pub trait Host: Send + Sync {
         None
     }
 
+    /// Makes the C library follow that order on the calling thread. Lua compares strings through it.
+    fn collate_on_this_thread(&self) {}
+
     /// Asks for the server to be shut down.
     fn request_shutdown(&self);
 }

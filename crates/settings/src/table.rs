@@ -246,7 +246,7 @@ settings! {
         log_format: LogFormat = "text", Choice, [START_ONLY];
         /// A file that holds the process id while the server runs.
         pidfile: Option<PathBuf> = "", Text, [START_ONLY];
-        /// The locale in whose order SORT with ALPHA replies. Empty means that of `LC_ALL`, `LC_COLLATE` or `LANG`.
+        /// The locale in whose order SORT with ALPHA replies and scripts compare strings. Empty means that of `LC_ALL`, `LC_COLLATE` or `LANG`.
         locale_collate: Option<String> = "", Text;
         /// The most seconds that shutdown waits for replies to be sent, and for replicas to catch up.
         shutdown_timeout: u64 = "10", Integer(0, INT_MAX);

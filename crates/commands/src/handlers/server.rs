@@ -8,7 +8,8 @@ declare! { Server:
 }
 
 fn time(cx: &mut Context, _: Args) -> Result<()> {
-    let time = cx.services().host.wall_time();
+    let time = cx.told_time.unwrap_or_else(|| cx.services().host.wall_time());
+    cx.told_time = cx.is_atomic.then_some(time);
     cx.reply.array(2);
     cx.reply.bulk_integer(time.as_secs());
     cx.reply.bulk_integer(time.subsec_micros());

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -71,11 +72,13 @@ pub fn run(cx: &mut Context, session: &mut Session, program: Program, words: Arg
         admission::check_writable(&env)?;
     }
     let (start, db, memory_limit) = (cx.reply.mark(), session.db, memory_limit(env.settings));
+    env.services.host.collate_on_this_thread();
     let urgency = cx.set_urgency(Urgency::Committed);
     let mut bridge = Bridge {
         server: cx.server,
         keys: cx.keys.in_db(db),
         long_run_hook: cx.long_run_hook.as_mut().map(|hook| hook as _),
+        told_time: &mut cx.told_time,
         is_read_only: flags.no_writes || cx.command.is(Flags::READONLY),
         lacks_memory: session.lacks_memory && !flags.allow_oom,
         memory: Memory::new(cx.server, env.local.reservation()),
@@ -113,6 +116,7 @@ struct Bridge<'a> {
     keys: Keyspace<'a>,
     session: &'a mut Session,
     long_run_hook: Option<LongRunHook<'a>>,
+    told_time: &'a mut Option<Duration>,
     is_read_only: bool,
     lacks_memory: bool,
     memory: Memory<'a>,
@@ -177,10 +181,11 @@ impl script::Host for Bridge<'_> {
         let caller = Caller { protocol: reply.protocol, ..self.session.caller() };
         let mut cx = Context::new(self.server, Keyspace::new(self.keys.shards, env, caller), reply, command);
         cx.reply.swap_reservation(&mut self.reply_memory);
-        (cx.is_atomic, cx.is_scripted) = (true, true);
+        (cx.is_atomic, cx.is_scripted, cx.told_time) = (true, true, *self.told_time);
         if let Err(error) = cx.try_run(Some(self.session), call) {
             cx.fail(command, &error);
         }
+        *self.told_time = cx.told_time;
         reply.swap_reservation(&mut self.reply_memory);
         self.reply_memory.set(0);
     }
@@ -205,10 +210,10 @@ impl script::Host for Bridge<'_> {
 
     fn must_stop(&mut self) -> bool {
         let services = self.keys.env.services;
-        if let Some(is_overdue) = self.progress.look(self.server, &self.keys.env)
-            && let Some(hook) = &mut self.long_run_hook
-        {
-            hook(is_overdue);
+        if let Some(is_overdue) = self.progress.look(self.server, &self.keys.env) {
+            // As in Redis, a script that waits for TIME to pass does end.
+            self.told_time.take_if(|_| is_overdue);
+            self.long_run_hook.iter_mut().for_each(|hook| hook(is_overdue));
         }
         let must_stop = self.progress.must_stop(services);
         if must_stop && self.progress.has_written {

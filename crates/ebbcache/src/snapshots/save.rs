@@ -116,3 +116,16 @@ impl Drop for Temporary {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_directory_that_cannot_be_synced_fails_no_snapshot() {
+        let directory = Path::new("/proc");
+        assert_eq!(File::open(directory).unwrap().sync_all().unwrap_err().kind(), ErrorKind::InvalidInput);
+        sync_directory(directory).unwrap();
+        sync_directory(&directory.join("missing")).unwrap_err();
+    }
+}

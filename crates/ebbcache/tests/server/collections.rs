@@ -114,7 +114,8 @@ fn no_reply_or_result_outgrows_the_memory_limit() {
 
 #[test]
 #[ignore = "it needs Debian's locales"]
-fn sort_with_alpha_replies_in_the_order_of_the_locale() {
+fn sort_with_alpha_and_scripts_follow_the_order_of_the_locale() {
+    const SORT_IN_LUA: &str = "EVAL 'table.sort(ARGV) return ARGV' 0 b Z A";
     let mut server = testkit::Server::spawn(|port, dir| {
         let compiled =
             Command::new("localedef").args(["-i", "en_US", "-f", "UTF-8"]).arg(dir.join("en_US.UTF-8")).status();
@@ -128,10 +129,12 @@ fn sort_with_alpha_replies_in_the_order_of_the_locale() {
     client.check("RPUSH names b Z A", ":3");
     client.check("MSET by:A éb by:b f by:Z ea", "+OK");
     client.check("SORT names ALPHA", r#"[ "A" "b" "Z" ]"#);
+    client.check(SORT_IN_LUA, r#"[ "A" "b" "Z" ]"#);
     client.check("SORT names BY by:* ALPHA", r#"[ "Z" "A" "b" ]"#);
     client.check("SORT names ALPHA STORE sorted", ":3");
     client.check("LRANGE sorted 0 -1", r#"[ "A" "Z" "b" ]"#);
     assert!(client.run("CONFIG SET locale-collate nowhere").text().contains("no locale"));
     client.check("CONFIG SET locale-collate C", "+OK");
     client.check("SORT names ALPHA", r#"[ "A" "Z" "b" ]"#);
+    client.check(SORT_IN_LUA, r#"[ "A" "Z" "b" ]"#);
 }

@@ -139,3 +139,22 @@ fn a_subscriber_may_pass_its_soft_limit_while_a_script_hangs() {
     assert!(client.read().is_null() && client.read().is_null());
     client.check("PING", "+PONG");
 }
+
+#[test]
+fn time_stands_still_in_a_transaction_and_its_scripts_but_not_between_them() {
+    let server = start("--shards 2");
+    let (time, script) = (&["TIME"][..], &["EVAL", "for i = 1, 1e4 do end return redis.call('time')", "0"][..]);
+    let replies = server.client().pipeline([time, script, script, &["MULTI"], script, time, script, &["EXEC"]]);
+    let inside = replies[7].items();
+    assert!(inside.iter().all(|time| *time == inside[0]), "{inside:?}");
+    let apart = [&replies[0], &replies[1], &replies[2], &inside[0]];
+    assert!(apart.windows(2).all(|pair| pair[0] != pair[1]), "{apart:?}");
+}
+
+#[test]
+fn a_script_is_killed_inside_a_library_call() {
+    let server = start("--shards 2 --busy-reply-threshold 20");
+    let mut runner = hang(&server, "return string.find(string.rep('a', 5000), string.rep('.-', 20) .. 'b')");
+    server.client().check("SCRIPT KILL", "+OK");
+    assert!(runner.read().text().starts_with("ERR Script killed by user"));
+}
