@@ -21,15 +21,26 @@ fn define(client: &mut Client, name: &str, body: &str) {
 #[test]
 fn every_loop_sees_one_state_of_a_library() {
     let server = start("--shards 4");
-    let counter = "local count = 0 redis.register_function('count', function() count = count + 1 return count end)";
-    load(&mut server.client(), "counter", counter);
-    let mut counts: Vec<_> = std::thread::scope(|scope| {
-        let count = |mut client: Client| (0..200).map(|_| client.run("FCALL count 0").integer()).collect::<Vec<_>>();
-        let callers = [(); 4].map(|()| server.client()).map(|client| scope.spawn(move || count(client)));
-        callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect()
-    });
-    counts.sort_unstable();
-    assert!(counts.into_iter().eq(1..=800));
+    for (state, step) in [
+        ("local count = 0", "count = count + 1 return count"),
+        ("local count = 0", "pcall(function() count = count + 1 end) return count"),
+        ("local calls = {}", "table.insert(calls, true) return #calls"),
+        ("local count = 0 local function step() count = count + 1 return count end", "return step()"),
+    ] {
+        load(
+            &mut server.client(),
+            "counter",
+            &format!("{state} redis.register_function('count', function() {step} end)"),
+        );
+        let mut counts: Vec<_> = std::thread::scope(|scope| {
+            let count =
+                |mut client: Client| (0..100).map(|_| client.run("FCALL count 0").integer()).collect::<Vec<_>>();
+            let callers = [(); 4].map(|()| server.client()).map(|client| scope.spawn(move || count(client)));
+            callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect()
+        });
+        counts.sort_unstable();
+        assert!(counts.into_iter().eq(1..=400), "{step}");
+    }
 }
 
 #[test]

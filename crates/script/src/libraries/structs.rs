@@ -3,7 +3,7 @@
 use super::sign_extend;
 use crate::context::Context;
 use crate::convert::until_nul;
-use crate::vm::{Natives, Result, Stack};
+use crate::vm::{Natives, Result, Stack, number};
 
 pub const NATIVES: Natives = &[("pack", pack), ("unpack", unpack), ("size", size)];
 
@@ -132,7 +132,7 @@ fn pack(stack: &mut Stack, context: &mut Context) -> Result<usize> {
         match item {
             Item::Signed | Item::Unsigned => {
                 let number = stack.number_argument(slot)?;
-                format.write(output, if number < 0.0 { number as i64 as u64 } else { number as u64 }, size);
+                format.write(output, number::truncate_unsigned(number), size);
             }
             Item::Float if size == 4 => format.write(output, (stack.number_argument(slot)? as f32).to_bits().into(), 4),
             Item::Float => format.write(output, stack.number_argument(slot)?.to_bits(), size),

@@ -36,3 +36,9 @@ unsafe extern "C" fn ebb_print_number(start: *mut Digits, number: f64) {
 pub fn truncate(number: f64) -> i64 {
     if number < -(i64::MIN as f64) { number as i64 } else { i64::MIN }
 }
+
+/// C's cast to `unsigned long long`, likewise. It goes through the signed one.
+pub fn truncate_unsigned(number: f64) -> u64 {
+    const TOP_BIT: u64 = 1 << 63;
+    if number >= TOP_BIT as f64 { truncate(number - TOP_BIT as f64) as u64 ^ TOP_BIT } else { truncate(number) as u64 }
+}
