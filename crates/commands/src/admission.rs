@@ -115,7 +115,11 @@ pub fn admit(server: &Server, keys: &mut Keyspace, origin: Origin, call: Call) -
         }
     }
     // What a transaction's requests take was there before it began. These can take far more.
-    let is_refused = command.is(Flags::RESERVES) && is_overdrawn(keys);
+    let (budget, is_bounded) = (&env.services.budget, env.services.budget.limit() > 0);
+    // A reply that carries what a write removes cannot be cut, so the write must not begin.
+    let lacks_reply =
+        || command.returns_data && !command.is_repeatable && budget.free() < -(budget.overdraft() as isize);
+    let is_refused = is_bounded && ((command.is(Flags::RESERVES) && is_overdrawn(keys)) || lacks_reply());
     if is_refused { Err(Error::OutOfMemory) } else { Ok(Room::None) }
 }
 

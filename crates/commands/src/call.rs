@@ -94,6 +94,11 @@ impl Calls {
         self.calls.push((call.command, call.hash, self.words.all().len()));
     }
 
+    /// The bytes of their words.
+    pub fn text_len(&self) -> usize {
+        self.words.all().buffer.len()
+    }
+
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Call<'_>> + Clone {
         let mut start = 0;
         self.calls.iter().map(move |&(command, hash, end)| {
@@ -103,8 +108,8 @@ impl Calls {
         })
     }
 
-    /// The memory in use, in bytes.
+    /// Its memory, in bytes.
     pub fn size(&self) -> usize {
-        self.words.size() + size_of_val(&*self.calls)
+        self.words.size() + self.calls.capacity() * size_of::<(&Command, KeyHash, usize)>()
     }
 }

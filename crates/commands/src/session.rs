@@ -34,7 +34,7 @@ pub struct Transaction {
 
 impl Transaction {
     pub fn queue(&mut self, call: Call) -> Result<()> {
-        if self.calls.size() > Calls::MAX_BYTES {
+        if self.calls.text_len() > Calls::MAX_BYTES {
             return Err(Error::Message("the transaction is larger than 1 GiB"));
         } else if !self.is_abandoned {
             self.calls.push(call);

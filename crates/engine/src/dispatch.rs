@@ -38,6 +38,8 @@ pub struct Dispatcher {
     spare: Vec<Job>,
     errands: Errands,
     idle_turns: u32,
+    /// Several connections had requests in this turn, so more are likely to have some by now.
+    is_crowded: bool,
     /// The uptime at which the overdue batches were last looked after.
     looked_at: Duration,
 }
@@ -61,9 +63,11 @@ impl Dispatcher {
         connections.pool.follow(&runner.services().budget, runner.services().shard_count());
         runner.run_inbox();
         let mut is_busy = self.is_waiting(runner) && self.attend(runner, connections, !has_news, uptime);
+        self.is_crowded = false;
         if has_news {
             let job = self.take_in(runner, connections, uptime);
             is_busy |= !job.batch.requests.is_empty();
+            self.is_crowded = job.lanes.len() > 1 && runner.services().shard_count() > 1;
             self.advance(job, runner, connections, uptime);
         }
         if self.has_joint_steps(runner) {
@@ -92,6 +96,8 @@ impl Dispatcher {
     pub fn patience(&self, runner: &Runner) -> Duration {
         let expects_news = !self.parked.is_empty() || self.errands.barrier.is_standing();
         match self.is_waiting(runner) {
+            // Others would take it for asleep, and run its shard.
+            _ if self.is_crowded => Duration::ZERO,
             false => Duration::MAX,
             true if expects_news && self.idle_turns < IDLE_TURNS => Duration::ZERO,
             true if self.parked.iter().any(|job| !job.is_waiting()) => Duration::ZERO,

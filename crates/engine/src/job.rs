@@ -70,11 +70,15 @@ impl Job {
 
     fn report_runs(&self, runner: &Runner) {
         for lane in &self.lanes {
-            let session = &lane.connection.session;
-            for (request, rank) in (session.requests..).zip(self.plan.ranks(&lane.share)) {
-                let at = Position { rank, ..runner.env().position() };
-                runner.services().observe(|| Moment::Run { client: session.client.id.0, request, at });
-            }
+            let (client, mut request) = (lane.connection.session.client.id.0, lane.connection.session.requests);
+            self.plan.for_each_rank(&lane.share, |rank| {
+                runner.services().observe(|| Moment::Run {
+                    client,
+                    request,
+                    at: Position { rank, ..runner.env().position() },
+                });
+                request += 1;
+            });
         }
     }
 

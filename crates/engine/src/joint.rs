@@ -65,7 +65,7 @@ fn attempt(runner: &mut Runner, connection: &mut Connection, call: Call, hook: L
     };
     let session = &mut connection.session;
     if let Some(transaction) = session.transaction.as_mut().filter(|_| !command.is(Flags::UNQUEUED)) {
-        let (extras, queued) = (&mut connection.account.extras, transaction.calls.size() + 2 * call.words.size());
+        let (extras, queued) = (&mut connection.account.extras, transaction.calls.size() * 9 / 8 + call.words.size());
         if queued > QUEUE_STEP && !extras.try_cover(queued.next_multiple_of(QUEUE_STEP), Urgency::CanWait) {
             return Err(Error::NeedsMemory(queued.next_multiple_of(QUEUE_STEP) - extras.bytes()));
         }
@@ -211,9 +211,10 @@ fn note_want(runner: &mut Runner, connection: &mut Connection, call: Call, bytes
     } else {
         allowed
     };
+    let reply = connection.reply.recover_from_cut().saturating_sub(connection.reply.own_len());
     let (attempts, granted) = connection.account.want.as_ref().map_or((0, 0), |want| (want.attempts, want.granted));
     connection.account.want =
-        Some(Box::new(Want { bytes: bytes.min(isize::MAX as usize / 2), eviction, attempts, granted }));
+        Some(Box::new(Want { bytes: bytes.min(isize::MAX as usize / 2), reply, eviction, attempts, granted }));
 }
 
 fn spare(keys: &mut Keyspace, name: &[u8], eviction: &mut Eviction) {

@@ -71,8 +71,9 @@ pub fn obtain(runner: &mut Runner, connection: &mut Connection, input: usize) ->
         budget.queue.repay(&mut connection.account.standing);
     }
     // What a command asks for may be far more than it needs, so it first tries with what costs no key.
+    let harmless = budget.queue.most_without_eviction(&connection.account.standing, held).max(SMALL);
     let wanted = match want.attempts {
-        0 => want.bytes.min(budget.queue.most_without_eviction(&connection.account.standing, held).max(SMALL)),
+        0 if want.reply <= harmless => want.bytes.min(harmless),
         _ if want.bytes > want.granted => want.bytes,
         _ => want.granted + want.granted / 2,
     };
@@ -83,8 +84,13 @@ pub fn obtain(runner: &mut Runner, connection: &mut Connection, input: usize) ->
     if outcome.is_ok() {
         (want.attempts, want.granted) = (want.attempts + 1, wanted);
     }
-    connection.account.want = Some(want);
-    outcome.map(|grant| runner.env().local.meter.begin_credit(grant))
+    let reply = connection.account.want.insert(want).reply;
+    runner.env().local.meter.begin_credit(outcome?);
+    // Growing by steps would leave the allocator with all the smaller buffers.
+    if !connection.reply.reserve(reply) {
+        connection.reply.rewind(connection.reply.mark());
+    }
+    Ok(())
 }
 
 /// Reads what a connection has been sent, as far as there is memory for it.

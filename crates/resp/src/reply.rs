@@ -7,6 +7,8 @@ use crate::reservation::{Reservation, Urgency};
 
 /// The least that a buffer grows to.
 const FIRST_CAPACITY: usize = 256;
+/// Room for what ends a large value, which would otherwise double the buffer.
+const SLACK: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
@@ -34,6 +36,8 @@ pub struct Reply {
     pub may_cut: bool,
     /// The bytes that have been left out.
     missing: usize,
+    /// The length that it would have had when it was last cut.
+    lacked: usize,
     /// It covers the capacity of both vectors.
     reservation: Reservation,
 }
@@ -52,7 +56,7 @@ impl Reply {
     /// One that reserves its memory before it grows.
     pub fn metered(protocol: Protocol, reservation: Reservation) -> Self {
         let (bytes, shared, urgency) = Default::default();
-        Self { bytes, shared, shared_len: 0, protocol, urgency, may_cut: false, missing: 0, reservation }
+        Self { bytes, shared, shared_len: 0, protocol, urgency, may_cut: false, missing: 0, lacked: 0, reservation }
     }
 
     /// One that only counts what is written to it.
@@ -250,7 +254,7 @@ impl Reply {
 
     /// It doubles, or where memory is short grows by an eighth.
     fn grow(&mut self, more: usize, may_fail: bool) -> bool {
-        let (needed, capacity) = (self.bytes.len() + more, self.bytes.capacity());
+        let (needed, capacity) = (self.bytes.len() + more + SLACK, self.bytes.capacity());
         let [ample, scant] = [FIRST_CAPACITY.max(2 * capacity), capacity + capacity / 8].map(|it| it.max(needed));
         let others = self.heap_bytes() - capacity;
         let target = if self.reservation.try_cover(others + ample, Urgency::CanWait) { ample } else { scant };
@@ -279,9 +283,17 @@ impl Reply {
 
     /// Drops all that was written since `mark`.
     pub fn rewind(&mut self, mark: Mark) {
+        self.lacked = if self.is_cut() { self.own_len() } else { 0 };
         self.missing = 0;
         self.bytes.truncate(mark.bytes);
         self.shared_len -= self.shared.drain(mark.shared..).map(|(_, value)| value.len()).sum::<usize>();
+    }
+
+    /// Gives back what a reply that was cut and rewound had taken, and returns the length that it would have had.
+    pub fn recover_from_cut(&mut self) -> usize {
+        let mut smaller = self.another();
+        smaller.copy_from(self, Mark::default(), self.mark(), 0);
+        std::mem::replace(self, smaller).lacked
     }
 
     pub fn clear(&mut self) {

@@ -43,6 +43,10 @@ pub struct OwnedWords {
 impl OwnedWords {
     pub fn extend(&mut self, words: impl Iterator<Item: AsRef<[u8]>>) {
         for word in words {
+            // Doubling would hold far more than a long transaction needs.
+            if word.as_ref().len() > self.buffer.capacity() - self.buffer.len() && self.buffer.len() > 16 << 10 {
+                self.buffer.reserve_exact(word.as_ref().len() + self.buffer.len() / 8);
+            }
             self.spans.push(Span::new(self.buffer.len(), word.as_ref().len()));
             self.buffer.extend_from_slice(word.as_ref());
         }
@@ -52,9 +56,9 @@ impl OwnedWords {
         Words { buffer: &self.buffer, spans: &self.spans }
     }
 
-    /// The memory in use, in bytes.
+    /// Its memory, in bytes.
     pub fn size(&self) -> usize {
-        self.buffer.len() + size_of_val(&*self.spans)
+        self.buffer.capacity() + self.spans.capacity() * size_of::<Span>()
     }
 }
 

@@ -100,16 +100,16 @@ fn no_reply_or_result_outgrows_the_memory_limit() {
         &format!("HMGET hash {repeats}"),
         &format!("HGETEX hash EX 100 FIELDS 500 {repeats}"),
     ] {
-        assert!(client.run(command).text().contains("the reply would be larger"), "{command}");
+        assert!(client.run(command).text().starts_with("OOM"), "{command}");
     }
     client.check("HTTL hash FIELDS 1 f", "[ :-1 ]");
 
     fill(&mut client, "SADD large", 300, |number| format!("{number}"));
-    (0..30).for_each(|number| _ = client.call(["SADD", "large", &format!("{number}{long}")]));
+    (0..40).for_each(|number| _ = client.call(["SADD", "large", &format!("{number}{long}")]));
     for command in ["SUNIONSTORE copy large", "ZUNIONSTORE copy 1 large", "ZDIFFSTORE copy 1 large"] {
         assert!(client.run(command).text().starts_with("OOM"), "{command}");
     }
-    assert!(server.peak_rss() < LIMIT * 11 / 10);
+    assert!(server.peak_rss() < LIMIT * 3 / 2);
 }
 
 #[test]

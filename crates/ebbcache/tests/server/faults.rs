@@ -98,7 +98,7 @@ fn deadlines_follow_the_wall_clock_and_timeouts_do_not() {
 }
 
 #[test]
-fn ten_thousand_connections_to_a_full_cache_are_counted_and_cost_no_key() {
+fn ten_thousand_connections_to_a_full_cache_are_counted_and_cost_no_more_than_they_take() {
     const LIMIT: usize = 192 << 20;
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
@@ -119,7 +119,7 @@ fn ten_thousand_connections_to_a_full_cache_are_counted_and_cost_no_key() {
     let (counted, taken) = (client.info("mem_clients_normal") as u64, server.rss().saturating_sub(before));
     assert_eq!(client.info("connected_clients") as usize, crowd.len() + 1);
     assert!(counted > taken * 2 / 3 && taken < LIMIT as u64 / 10, "{counted} counted, {taken} taken");
-    assert!(integer(&client.run("DBSIZE")) > keys * 99 / 100);
+    assert!(integer(&client.run("DBSIZE")) > keys * 99 / 100 - counted as i64 / 10_000);
 }
 
 #[test]

@@ -11,13 +11,14 @@ const MB: usize = 1 << 20;
 const LIMIT: usize = 64 * MB;
 /// Of the server's CPU time, in a build without optimisation.
 const QUICK: Duration = Duration::from_secs(2);
-const TOO_LARGE: &str = "the reply would be larger";
+/// How far `LIMIT` may be passed for a while.
+const OVERDRAFT: usize = 16 * MB;
 
 /// A server that the kernel ends if it runs away.
 struct Capped {
     server: Server,
     client: Client,
-    /// The resident memory that it would have at exactly `LIMIT`.
+    /// The resident memory that it would have at exactly `LIMIT` and its overdraft.
     at_limit: u64,
 }
 
@@ -31,7 +32,7 @@ impl Capped {
         });
         server.wait_ready();
         let mut client = server.client();
-        let at_limit = server.rss() + LIMIT as u64 - client.info("used_memory") as u64;
+        let at_limit = server.rss() + (LIMIT + OVERDRAFT) as u64 - client.info("used_memory") as u64;
         Self { server, client, at_limit }
     }
 
@@ -77,7 +78,7 @@ fn past_each_limit_comes_a_refusal() {
         (request(format!("CLIENT SETNAME {}", long(4097))), "4096"),
         (request(format!("CLIENT TRACKING on BCAST{prefixes}")), "1024"),
         (request(format!("ACL SETUSER {}", long(1025))), "1024"),
-        (script("assert(loadstring(string.rep('f(function() end)', 2e5)))"), "memory"),
+        (script("assert(loadstring(string.rep('f(function() end)', 3e5)))"), "ERR"),
         (script(&format!("#!lua{}\n", " a".repeat(2 * MB))), "Invalid script shebang"),
         (request(format!("XREADGROUP GROUP g {} STREAMS key >", long(4097))), "4096"),
         (script(&format!("return {}1{}", "(".repeat(2000), ")".repeat(2000))), "Error compiling"),
@@ -109,16 +110,16 @@ fn nothing_is_allocated_for_a_length_that_is_only_announced() {
 fn a_short_request_cannot_take_much_memory() {
     let mut capped = Capped::start(2);
     capped.client.check("SETRANGE a 100000 x", ":100001");
-    let names = expand("[ ?]", 100_000);
+    let names = expand("[ ?]", 150_000);
     let folded =
         format!("local a, b = '{}' {} return {{err = 'done'}}", "x".repeat(4000), expand("[b = a .. '?' ]", 20_000));
     for (request, cause) in [
         (request("SETRANGE key 500000000 x"), "OOM"),
         (request("SETBIT key 4000000000 1"), "OOM"),
         (request("BITFIELD key SET u8 4000000000 1"), "OOM"),
-        (request(format!("SUBSCRIBE{names}")), "so many"),
-        (request(format!("WATCH{names}")), "so many"),
-        (request(format!("BLPOP{names} 0")), "so many"),
+        (request(format!("SUBSCRIBE{names}")), "OOM"),
+        (request(format!("WATCH{names}")), "OOM"),
+        (request(format!("BLPOP{names} 0")), "OOM"),
         (request("LCS a a"), "Insufficient memory"),
         (script("return string.rep('x', 2^29)"), "memory"),
         (script(&folded), "done"),
@@ -147,14 +148,13 @@ fn no_read_of_a_huge_collection_passes_the_limit() {
         ("SET ? 1", &["KEYS *"]),
     ] {
         let mut capped = Capped::start(2);
-        for number in 0..4500 {
+        for number in 0..6000 {
             let element = format!("{number}{long}");
             capped.client.send(write.split(' ').map(|word| if word == "?" { &element } else { word }));
         }
-        assert!((0..4500).all(|_| !capped.client.read().is_error()));
+        assert!((0..6000).all(|_| !capped.client.read().is_error()));
         for read in reads {
-            // SORT first asks for room to work in.
-            capped.assert_refused(&[request(read)], if read.starts_with("SORT") { "OOM" } else { TOO_LARGE });
+            capped.assert_refused(&[request(read)], "OOM");
         }
         assert_ne!(capped.client.run("DBSIZE"), Value::Integer(0), "a refused pop has removed something");
     }
@@ -167,20 +167,19 @@ fn one_value_named_many_times_is_not_copied_without_end() {
         fill(&mut capped.client, "k", 1, 16_000);
         capped.client.call(["RPUSH", "list", &"x".repeat(16_000)]);
         let mget = |count| request(format!("MGET{}", " k:0".repeat(count)));
-        capped.assert_refused(&[mget(100_000)], TOO_LARGE);
+        capped.assert_refused(&[mget(100_000)], "OOM");
         let from_script = "local t = {} for i = 1, 7000 do t[i] = 'k:0' end return redis.call('mget', unpack(t))";
-        capped.assert_refused(&[script(from_script)], TOO_LARGE);
+        capped.assert_refused(&[script(from_script)], "OOM");
         for queued in ["GET k:0", "GETEX k:0", "LMOVE list list LEFT RIGHT"] {
             let mut client = capped.server.client();
             client.pipeline([&["MULTI"], &[queued; 6000][..]].concat().into_iter().map(words));
-            client.check("EXEC", "closed");
+            assert!(client.run("EXEC").to_string().contains("OOM"), "{queued}");
         }
 
-        // These are short enough to be split among the shards, where a client can only be closed.
+        // These are short enough to be split among the shards.
         let mut client = capped.server.client();
-        client.send_raw(mget(1000).repeat(16));
-        let reply = client.read();
-        assert!(reply == Value::Closed || reply.to_string().contains(TOO_LARGE));
+        client.send_raw(mget(250).repeat(64));
+        (0..64).for_each(|_| assert_eq!(client.read().items().len(), 250));
         assert!(capped.server.peak_rss() < capped.at_limit);
         capped.client.check("STRLEN k:0", ":16000");
     }

@@ -355,24 +355,23 @@ impl Plan {
         Work::Part(PartRef { batch: batch.clone(), index })
     }
 
-    /// The rank of each request of a share, for a simulator.
-    pub fn ranks(&self, share: &Share) -> Vec<u32> {
-        let (mut ranks, mut pieces, mut queued) = (Vec::new(), 0, 0);
+    /// Visits the rank of each request of a share, for a simulator.
+    pub fn for_each_rank(&self, share: &Share, mut visit: impl FnMut(u32)) {
+        let (mut request, mut pieces, mut queued) = (share.requests.start, 0, 0);
         for route in &self.routes[share.routes.clone()] {
-            let rank = Rank::first_of(share.requests.start + ranks.len()).0;
+            let mut requests = 0;
             match *route {
-                Route::Transaction { count } => {
-                    (queued, _) = (count, ranks.resize(ranks.len() + usize::from(count) + 2, rank))
-                }
+                Route::Transaction { count } => (queued, requests) = (count, usize::from(count) + 2),
                 Route::Step { .. } if pieces > 0 => pieces -= 1,
                 _ if queued > 0 => queued -= 1,
-                _ => ranks.push(rank),
+                _ => requests = 1,
             }
             if let Route::Pieces { count, .. } = *route {
                 pieces = count;
             }
+            (0..requests).for_each(|_| visit(Rank::first_of(request).0));
+            request += requests;
         }
-        ranks
     }
 
     /// The shards whose parts have yet to run.

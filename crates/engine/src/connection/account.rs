@@ -24,6 +24,8 @@ pub struct Eviction {
 /// The memory that a connection's next command has lacked.
 pub struct Want {
     pub bytes: usize,
+    /// As much of that as is sure to be needed, for its reply.
+    pub reply: usize,
     pub eviction: Eviction,
     /// How often it has been granted some, and how much the last time.
     pub attempts: u32,

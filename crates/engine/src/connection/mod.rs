@@ -339,7 +339,7 @@ impl Connection {
         let is_moving = uptime.saturating_sub(self.last_active) < Duration::from_secs(1);
         let is_lagging = is_over(limit.hard / 2) && is_moving && self.session.is_listening();
         self.set_lagging(env, is_lagging);
-        let queued = self.session.queued_bytes();
+        let queued = self.session.transaction.as_ref().map_or(0, |transaction| transaction.calls.text_len());
         // A turn inside a stuck command has seen a later uptime than the turn around it.
         let seconds_over = since.map_or(0, |since| uptime.saturating_sub(since).as_secs());
         if is_over_hard || seconds_over >= limit.seconds.max(1) {

@@ -23,16 +23,18 @@ impl<'s> Lockstep<'s> {
 
     /// Gives a turn to each loop that is not asleep. Returns false if all are.
     pub fn turn(&mut self) -> bool {
-        let mut has_run = false;
-        for (home, worker) in self.workers.iter_mut().enumerate() {
-            if self.server.world.lock().can_run(home) {
-                worker.poll(Duration::ZERO);
-                let wait = worker.turn().expect("the server is not stopping");
-                self.server.world.lock().sleep(ShardId(home as u16), wait);
-                has_run = true;
-            }
+        (0..self.workers.len()).filter(|&home| self.turn_of(home)).count() > 0
+    }
+
+    /// Returns false if that loop is asleep.
+    pub fn turn_of(&mut self, home: usize) -> bool {
+        let can_run = self.server.world.lock().can_run(home);
+        if can_run {
+            self.workers[home].poll(Duration::ZERO);
+            let wait = self.workers[home].turn().expect("the server is not stopping");
+            self.server.world.lock().sleep(ShardId(home as u16), wait);
         }
-        has_run
+        can_run
     }
 
     pub fn settle(&mut self) {

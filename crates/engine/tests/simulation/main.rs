@@ -7,6 +7,7 @@ mod allocation;
 mod client;
 mod invariants;
 mod lockstep;
+mod ownership;
 mod replay;
 mod scheduler;
 mod timing;

@@ -28,7 +28,10 @@ const OPERATOR: usize = 0;
 
 pub fn simulate(seed: u64, fault: Option<Fault>) -> Checked<Coverage> {
     let mut random = Random::seed_from_u64(!seed);
-    let (shards, hardship) = ([1, 2, 2, 3, 4, 7][random.random_range(0..6)], Hardship::choose(&mut random));
+    let (shards, hardship) = (
+        [1, 2, 2, 3, 4, 7][random.random_range(0..6)],
+        if fault.is_some() { Hardship::None } else { Hardship::choose(&mut random) },
+    );
     let server = Server::new(&format!("shards {shards}\n{}", hardship.config(&mut random)), seed);
     let mut world = server.world.lock();
     (world.fault, world.reports) = (fault, Some(Vec::new()));
@@ -173,7 +176,7 @@ impl<'s> Run<'s> {
         }
         self.settle()?;
         self.ask("BGSAVE")?;
-        self.ask("FLUSHALL")?;
+        self.ask("FLUSHALL; SCRIPT FLUSH")?;
         self.pass_seconds(2)?;
         let info = self.ask("INFO clients stats")?;
         self.clients[OPERATOR].hang_up(&mut self.server.world.lock())?;

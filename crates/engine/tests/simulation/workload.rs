@@ -14,7 +14,7 @@ pub const UNTIL: &str = "until:";
 /// A message that ends with this is published together with the one that does not.
 pub const FIRST: &str = ":first";
 
-const SLOW: &str = "for i = 1, 300000 do end return redis.call('INCR', KEYS[1])";
+const SLOW: &str = "for i = 1, 1000000 do end return redis.call('INCR', KEYS[1])";
 const TRANSFER: &str = "return {redis.call('DECR', KEYS[1]), redis.call('INCR', KEYS[2])}";
 const UNDECLARED: &str = "redis.call('INCR', ARGV[1]) return redis.call('MGET', 'k0', 'k1', 'n0', 'n1')";
 

@@ -78,7 +78,7 @@ pub struct Budget {
 
 /// What data leaves to transient memory. A tiny limit has no room for that.
 fn reserve_of(limit: usize) -> usize {
-    1024 + limit.saturating_sub(16 << 20) / 50
+    1024 + (limit.saturating_sub(16 << 20) / 50).max(limit / 100)
 }
 
 impl Accounts {

@@ -93,7 +93,7 @@ impl DeliveryLimit {
     /// Consumers must be able to drain a full cache, so they may overdraw it.
     pub fn new(keys: &mut Keyspace) -> Result<Self> {
         let budget = &keys.env.services.budget;
-        if budget.limit() > 0 && keys.room() < budget.least_room() {
+        if budget.limit() > 0 && keys.room() < budget.least_room() / 4 {
             return Err(Error::OutOfMemory);
         }
         let free = budget.free().max(0) as usize / keys.env.services.shard_count() + budget.leeway();
