@@ -118,7 +118,7 @@ pub fn admit(server: &Server, keys: &mut Keyspace, origin: Origin, call: Call) -
     let (budget, is_bounded) = (&env.services.budget, env.services.budget.limit() > 0);
     // A reply that carries what a write removes cannot be cut, so the write must not begin.
     let lacks_reply =
-        || command.returns_data && !command.is_repeatable && budget.free() < -(budget.overdraft() as isize);
+        || command.returns_data && !command.is_repeatable && budget.free() < -(budget.overdraft() as isize) / 2;
     let is_refused = is_bounded && ((command.is(Flags::RESERVES) && is_overdrawn(keys)) || lacks_reply());
     if is_refused { Err(Error::OutOfMemory) } else { Ok(Room::None) }
 }

@@ -122,7 +122,7 @@ impl<'a> Context<'a> {
     /// Takes back the count of a call that lacked memory, and will be made again.
     #[cold]
     pub fn uncount(&self, call: Call) {
-        self.keys.env.counters.commands[call.command.index].calls.add(1_u64.wrapping_neg());
+        self.keys.env.counters.commands[call.command.index].calls.take_back();
     }
 
     /// Runs a call and writes its reply or its error.

@@ -108,7 +108,6 @@ fn run_again(server: &Server, keys: Keyspace, waiter: &Waiter) -> bool {
             client.release_messages();
         }
         if lacks_memory {
-            cx.uncount(call);
             client.signal(Signal::Repeat);
             end(&mut cx.keys);
         } else {

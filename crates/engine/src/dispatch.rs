@@ -28,7 +28,7 @@ const MAX_SPARE: usize = 4;
 
 #[derive(Default)]
 pub struct Dispatcher {
-    /// Bytes of requests since this was last reset.
+    /// The bytes of all requests so far.
     pub bytes_served: usize,
     /// A snapshot is due, and needs all shards for an instant.
     pub wants_snapshot: bool,

@@ -131,6 +131,7 @@ fn repeat(runner: &Runner, connection: &mut Connection) {
         connection.input.prepend(request.make_contiguous());
         (connection.parser, connection.has_requests) = (Default::default(), true);
         connection.session.requests = waiter.request;
+        runner.env().counters.commands[waiter.command].calls.take_back();
     }
 }
 

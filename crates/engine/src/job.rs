@@ -137,7 +137,8 @@ fn allowance(runner: &mut Runner) -> Option<Allowance> {
         && server.shards.cell(runner.home).summary.evictable() > 0;
     let excess = budget.tolerated_excess() as isize;
     let has_room = (may_owe && budget.room() >= -excess) || reclaim::make_room(runner, 0, &[]).is_ok();
-    let writes = if has_room { budget.room().max(0) + excess / server.services.shard_count() as isize } else { 0 };
+    let beyond = if may_owe { budget.leeway() } else { budget.tolerated_excess() } / server.services.shard_count();
+    let writes = if has_room { budget.room().max(0) + beyond as isize } else { 0 };
     let replies = ((budget.free() + budget.leeway() as isize).max(0) as usize).min(MAX_COMMITTED);
     Some(Allowance { exceptions, writes, replies })
 }

@@ -212,9 +212,10 @@ fn note_want(runner: &mut Runner, connection: &mut Connection, call: Call, bytes
         allowed
     };
     let reply = connection.reply.recover_from_cut().saturating_sub(connection.reply.own_len());
-    let (attempts, granted) = connection.account.want.as_ref().map_or((0, 0), |want| (want.attempts, want.granted));
-    connection.account.want =
-        Some(Box::new(Want { bytes: bytes.min(isize::MAX as usize / 2), reply, eviction, attempts, granted }));
+    let (attempts, granted) = connection.account.want.as_ref().map_or((0, 0), |want| (want.attempts + 1, want.granted));
+    // If it asks for no more than it has had, its estimate is too low.
+    let bytes = if bytes > granted { bytes.min(isize::MAX as usize / 2) } else { granted + granted / 2 };
+    connection.account.want = Some(Box::new(Want { bytes, reply, eviction, attempts, granted: 0 }));
 }
 
 fn spare(keys: &mut Keyspace, name: &[u8], eviction: &mut Eviction) {

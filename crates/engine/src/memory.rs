@@ -74,16 +74,13 @@ pub fn obtain(runner: &mut Runner, connection: &mut Connection, input: usize) ->
     let harmless = budget.queue.most_without_eviction(&connection.account.standing, held).max(SMALL);
     let wanted = match want.attempts {
         0 if want.reply <= harmless => want.bytes.min(harmless),
-        _ if want.bytes > want.granted => want.bytes,
-        _ => want.granted + want.granted / 2,
+        _ => want.bytes,
     };
     if wanted > budget.ceiling() || want.attempts == MAX_ATTEMPTS {
         return Err(Error::OutOfMemory);
     }
     let outcome = ask(runner, connection, Need { held, wanted }, &want.eviction);
-    if outcome.is_ok() {
-        (want.attempts, want.granted) = (want.attempts + 1, wanted);
-    }
+    want.granted = if outcome.is_ok() { wanted } else { 0 };
     let reply = connection.account.want.insert(want).reply;
     runner.env().local.meter.begin_credit(outcome?);
     // Growing by steps would leave the allocator with all the smaller buffers.

@@ -23,13 +23,15 @@ pub struct Worker<'e> {
     stop_by: Option<Duration>,
     /// It has served its last request, and stays only for the last snapshot.
     is_drained: bool,
+    /// The bytes of requests and freed buffers so far, when it last measured the process.
+    measured_at: usize,
 }
 
 impl<'e> Worker<'e> {
     pub fn new(engine: &'e Engine, home: ShardId, poller: Box<dyn Poller>) -> Self {
         let (runner, connections) = (Runner::new(engine, home), Connections::new(home, poller));
         let (dispatcher, background) = Default::default();
-        Self { runner, dispatcher, connections, background, stop_by: None, is_drained: false }
+        Self { runner, dispatcher, connections, background, stop_by: None, is_drained: false, measured_at: 0 }
     }
 
     /// Serves one batch and does a slice of background work. Returns how long the loop may now wait for news, or
@@ -89,11 +91,12 @@ impl<'e> Worker<'e> {
         step == Stopping::End
     }
 
-    /// Between two cycles, fast writers could replace much of the cache, and the allocator keep what they freed.
+    /// Between two cycles, much of the cache could be replaced or read, and the allocator keep what was freed.
     fn measure_after_heavy_traffic(&mut self) {
         let limit = self.runner.services().budget.limit();
-        if limit > 0 && self.dispatcher.bytes_served > (limit / 256).max(256 << 10) {
-            self.dispatcher.bytes_served = 0;
+        let traffic = self.dispatcher.bytes_served + self.runner.env().local.meter.freed();
+        if limit > 0 && traffic - self.measured_at > (limit / 256).max(256 << 10) {
+            self.measured_at = traffic;
             background::measure(self.runner.engine);
         }
     }

@@ -31,6 +31,11 @@ impl Counter {
         total.wrapping_sub(self.at_reset.load(Relaxed))
     }
 
+    /// Undoes one `add(1)` of this thread.
+    pub fn take_back(&self) {
+        self.total.store(self.total.load(Relaxed) - 1, Relaxed);
+    }
+
     pub fn get(&self) -> u64 {
         let at_reset = self.at_reset.load(Relaxed);
         self.total.load(Relaxed).saturating_sub(at_reset)

@@ -72,7 +72,7 @@ fn a_value_larger_than_a_slice_fits_and_stays() {
 fn what_can_never_fit_is_refused_without_emptying_the_cache() {
     let (server, mut client, at_limit) = start_limited("--shards 2 --maxmemory-policy allkeys-lru");
     fill(&mut client, "key", 30_000, 1000);
-    assert!(is_oom(&client.run("SETRANGE huge 450000000 x")));
+    assert!(is_oom(&client.run("SETRANGE huge 400000000 x")));
     let reply = client.call([&b"SET"[..], b"huge", &vec![b'x'; 2 * LIMIT]]);
     assert!(is_oom(&reply), "{reply}");
     client.check("DBSIZE", ":30000");
@@ -273,7 +273,7 @@ fn consumer_groups_get_everything_in_pieces_and_cannot_pass_the_limit() {
 #[test]
 fn a_string_that_a_reply_holds_is_copied_only_if_there_is_room() {
     let (server, mut client, at_limit) = start_limited("--shards 2");
-    client.check("SETRANGE key 40000000 x", ":45000001");
+    client.check("SETRANGE key 45000000 x", ":45000001");
     let mut reader = server.client();
     reader.send(["GET", "key"]);
     wait_until("the reply has begun", || client.info("total_net_output_bytes") > 100_000.0);

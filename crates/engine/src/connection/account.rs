@@ -27,7 +27,7 @@ pub struct Want {
     /// As much of that as is sure to be needed, for its reply.
     pub reply: usize,
     pub eviction: Eviction,
-    /// How often it has been granted some, and how much the last time.
+    /// How often it has run with a grant and still lacked memory, and the grant that it is running with.
     pub attempts: u32,
     pub granted: usize,
 }

@@ -12,7 +12,7 @@ use crate::world::{Random, Server};
 #[test]
 fn saturated_owners_run_their_shards_commands() {
     const CLIENTS_PER_LOOP: usize = 10;
-    for (shards, depth, limit) in [(8, 1_usize, "0"), (8, 16, "0"), (32, 1, "0"), (32, 16, "0"), (8, 16, "2mb")] {
+    for (shards, depth, limit) in [(8, 1_usize, "0"), (8, 16, "0"), (32, 1, "0"), (32, 16, "0"), (8, 16, "16mb")] {
         let server = Server::new(&format!("shards {shards}\nmaxmemory {limit}\nmaxmemory-policy allkeys-lru"), 0);
         let (mut lockstep, mut random) = (Lockstep::new(&server, shards * CLIENTS_PER_LOOP), Random::seed_from_u64(0));
         let (mut homes, mut unanswered) = ((0..shards).collect::<Vec<_>>(), vec![0; shards * CLIENTS_PER_LOOP]);
@@ -23,7 +23,7 @@ fn saturated_owners_run_their_shards_commands() {
                 wires.clone().for_each(|wire| unanswered[wire] -= lockstep.read(wire).len());
                 for wire in wires.filter(|&wire| unanswered[wire] == 0).take(CLIENTS_PER_LOOP / 3).collect::<Vec<_>>() {
                     for key in (0..depth).map(|_| random.random::<u32>().to_string()) {
-                        lockstep.send(wire, ["SET", &key, &"v".repeat(100)]);
+                        lockstep.send(wire, ["SET", &key, &"v".repeat(if limit == "0" { 32 } else { 1000 })]);
                     }
                     unanswered[wire] = depth;
                 }

@@ -12,7 +12,8 @@ impl Wanted {
     #[inline]
     pub fn try_lock<G>(&self, try_lock: impl Fn() -> Option<G>) -> Option<G> {
         try_lock().or_else(|| {
-            self.0.store(true, Relaxed);
+            // Whoever takes the word must see the work that it stands for, even if that is an earlier holder.
+            self.0.swap(true, AcqRel);
             fence(SeqCst);
             try_lock()
         })

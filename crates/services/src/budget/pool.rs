@@ -64,11 +64,13 @@ pub struct LoopMeter {
     pool: Arc<Pool>,
     /// Taken already, for whatever the loop reserves next.
     credit: AtomicUsize,
+    /// The bytes of the large reservations that have been given back.
+    freed: AtomicUsize,
 }
 
 impl LoopMeter {
     pub(super) fn new(pool: Arc<Pool>) -> Self {
-        Self { pool, credit: AtomicUsize::new(0) }
+        Self { pool, credit: AtomicUsize::new(0), freed: AtomicUsize::new(0) }
     }
 
     /// Lets the next reservations draw on what a client has been granted, until [`Self::end_credit`].
@@ -84,6 +86,12 @@ impl LoopMeter {
 
     pub fn end_credit(&self) {
         self.give_back(self.credit.swap(0, Relaxed));
+    }
+
+    /// It only grows. The allocator may have kept that much.
+    #[inline]
+    pub fn freed(&self) -> usize {
+        self.freed.load(Relaxed)
     }
 
     /// Returns how many of `bytes` the credit does not cover.
@@ -110,5 +118,8 @@ impl Meter for LoopMeter {
 
     fn give_back(&self, bytes: usize) {
         self.pool.used.fetch_sub(bytes as isize, Relaxed);
+        if bytes > SMALL {
+            self.freed.fetch_add(bytes, Relaxed);
+        }
     }
 }
