@@ -3,7 +3,6 @@
 use anyhow::Result;
 use bench::catalog::{COLLECTIONS, STRING, full_cache, mget, rate_limiter, transaction};
 use bench::{Bench, Cell, Dataset, Dice, MB, Outcome, Pace, Popularity, Setup, Traffic, Transport, Variant};
-use testkit::Protocol;
 
 fn main() -> Result<()> {
     Bench::main("matrix", Pace { seconds: 0.3, rounds: 3 }, |bench| {
@@ -60,7 +59,7 @@ impl<'a> Matrix<'a> {
         let exponent = 0.49 + self.dice.near(50) as f64 / 100.0;
         let (sets, keys, commands) = (self.dice.near(10) as u32, self.dice.near(20), self.dice.near(10));
         cells.extend([
-            Cell { protocol: Protocol::Resp3, ..self.base("protocol/resp3") },
+            Cell { greeting: Some("HELLO 3"), ..self.base("protocol/resp3") },
             Cell { transport: Transport::Unix, ..self.base("transport/unix") },
             Cell { transport: Transport::Tls, ..self.base("transport/tls") },
             Cell { ours: &[Variant::TWO_SHARDS], ..self.base("shards/2") },

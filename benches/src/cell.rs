@@ -4,7 +4,6 @@ use std::cell::LazyCell;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use testkit::Protocol;
 
 use crate::load::{Dialect, Driver, Tape};
 use crate::machine::cpu_time;
@@ -24,7 +23,8 @@ pub struct Cell {
     /// Commands a second in an open loop. Without it the loop is closed.
     pub rate: Option<usize>,
     pub transport: Transport,
-    pub protocol: Protocol,
+    /// What each connection sends first.
+    pub greeting: Option<&'static str>,
     /// The number of further connections that only listen, and the command that subscribes each.
     pub subscribers: Option<(usize, &'static str)>,
     pub ours: &'static [Variant],
@@ -39,7 +39,7 @@ impl Cell {
             depth: 16,
             rate: None,
             transport: Transport::Tcp,
-            protocol: Protocol::Resp2,
+            greeting: None,
             subscribers: None,
             ours: &[Variant::ONE_SHARD],
         }
@@ -47,14 +47,14 @@ impl Cell {
 
     pub fn connect<'a>(&self, running: &Running, tape: &'a Tape) -> Result<Driver<'a>> {
         let links = |count, greeting| (0..count).map(move |_| running.connect(self.transport, greeting));
-        let senders = links(self.connections, (self.protocol == Protocol::Resp3).then_some("HELLO 3"));
+        let senders = links(self.connections, self.greeting);
         let subscribers = self.subscribers.into_iter().flat_map(|(count, command)| links(count, Some(command)));
         Driver::new(tape, senders.collect::<Result<_>>()?, subscribers.collect::<Result<_>>()?)
     }
 
     fn peers(&self, data: &Dataset) -> Peers {
         let is_plain = data.is_plain() && self.traffic.is_plain() && self.subscribers.is_none();
-        let is_plain = is_plain && self.transport == Transport::Tcp && self.protocol == Protocol::Resp2;
+        let is_plain = is_plain && self.transport == Transport::Tcp && self.greeting.is_none();
         if is_plain { Peers::All } else { Peers::RedisAndValkey }
     }
 

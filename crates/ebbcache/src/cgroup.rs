@@ -1,4 +1,4 @@
-//! The memory limit of the process's cgroup.
+//! The limits of the process's cgroup.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -10,26 +10,33 @@ const UNLIMITED: usize = 1 << 60;
 /// The tightest limit on the process's cgroup or any above it. An error, as when descriptors have run out, says nothing
 /// of the limit.
 pub fn memory_limit(root: &Path) -> io::Result<Option<usize>> {
+    // Past `memory.high` the kernel throttles a process that has nothing to give back, almost to a halt. The statistics
+    // of cgroup v1 tell of the limits above the groups that a container can see.
+    tightest(root, "memory", &["memory.limit_in_bytes", "memory.stat"], &["memory.max", "memory.high"])
+}
+
+/// In doubt it says that there is one.
+pub fn has_cpu_quota(root: &Path) -> bool {
+    !matches!(tightest(root, "cpu", &["cpu.cfs_quota_us"], &["cpu.max"]), Ok(None))
+}
+
+fn tightest(root: &Path, controller: &str, v1_files: &[&str], v2_files: &[&str]) -> io::Result<Option<usize>> {
     let mut limits = Vec::new();
     for line in read(&root.join("proc/self/cgroup"))?.lines() {
         let Some((controllers, group)) = line.split_once(':').and_then(|(_, rest)| rest.split_once(':')) else {
             continue;
         };
         let (mount, files) = match controllers {
-            // Past `memory.high` the kernel throttles a process that has nothing to give back, almost to a halt.
-            "" => ("sys/fs/cgroup", ["memory.max", "memory.high"]),
-            // The statistics tell of the limits above the groups that a container can see.
-            _ if controllers.split(',').any(|name| name == "memory") => {
-                ("sys/fs/cgroup/memory", ["memory.limit_in_bytes", "memory.stat"])
-            }
+            "" => ("", v2_files),
+            _ if controllers.split(',').any(|name| name == controller) => (controller, v1_files),
             _ => continue,
         };
         // A container sees its own group at the top of the mount, which the last ancestor covers.
         for group in Path::new(group.trim_start_matches('/')).ancestors() {
             for file in files {
-                let text = read(&root.join(mount).join(group).join(file))?;
+                let text = read(&root.join("sys/fs/cgroup").join(mount).join(group).join(file))?;
                 let numbers = text.lines().map(|line| line.trim_start_matches("hierarchical_memory_limit "));
-                limits.extend(numbers.filter_map(|number| number.parse::<usize>().ok()));
+                limits.extend(numbers.filter_map(|number| number.split(' ').next()?.parse::<usize>().ok()));
             }
         }
     }
@@ -48,14 +55,31 @@ fn read(path: &Path) -> io::Result<String> {
 mod tests {
     use super::*;
 
-    fn limit_with(files: &[(&str, &str)]) -> Option<usize> {
+    fn root_with(files: &[(&str, &str)]) -> tempfile::TempDir {
         let root = tempfile::tempdir().unwrap();
         for (path, text) in files {
             let path = root.path().join(path);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        memory_limit(root.path()).unwrap()
+        root
+    }
+
+    fn limit_with(files: &[(&str, &str)]) -> Option<usize> {
+        memory_limit(root_with(files).path()).unwrap()
+    }
+
+    #[test]
+    fn finds_a_cpu_quota_in_both_versions() {
+        let (v1, v2) = (("proc/self/cgroup", "5:cpu,cpuacct:/docker/a\n"), ("proc/self/cgroup", "0::/pod/cache\n"));
+        for (groups, file, text, has_quota) in [
+            (v1, "sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n", true),
+            (v1, "sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n", false),
+            (v2, "sys/fs/cgroup/pod/cpu.max", "50000 100000\n", true),
+            (v2, "sys/fs/cgroup/pod/cpu.max", "max 100000\n", false),
+        ] {
+            assert_eq!(has_cpu_quota(root_with(&[groups, (file, text)]).path()), has_quota, "{file}: {text}");
+        }
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod locale;
 mod logging;
 mod metrics;
 mod pinning;
+mod polling;
 mod process;
 mod replica;
 mod server;

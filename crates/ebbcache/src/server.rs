@@ -10,6 +10,7 @@ use settings::{Named, Settings};
 
 use crate::acceptor::Acceptor;
 use crate::environment::Environment;
+use crate::polling::Polling;
 use crate::process::Process;
 use crate::signals::Signals;
 use crate::snapshots::{self, Load};
@@ -119,8 +120,9 @@ fn start_loops<'s>(
                 core_affinity::set_for_current(core);
             }
             let mut worker = Worker::new(engine, home, Box::new(Epoll::new(poll)));
+            let mut polling = Polling::new();
             while let Some(wait) = worker.turn() {
-                worker.poll(wait);
+                polling.wait(&mut worker, wait);
             }
         };
         thread::Builder::new()

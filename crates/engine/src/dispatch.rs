@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use commands::Reach;
 use keyspace::ShardSet;
-use services::Conditions;
+use services::{Conditions, Token};
 
 use crate::batch::Batch;
 use crate::connections::Connections;
@@ -34,6 +34,9 @@ pub struct Dispatcher {
     pub wants_snapshot: bool,
     /// So do this many changes in replication, at this ticket or later.
     unsettled: Option<(u64, u64)>,
+    pub has_lone_client: bool,
+    /// The connection whose request was alone in the last batch.
+    lone: Option<Token>,
     parked: Vec<Job>,
     spare: Vec<Job>,
     errands: Errands,
@@ -67,6 +70,8 @@ impl Dispatcher {
         if has_news {
             let job = self.take_in(runner, connections, uptime);
             is_busy |= !job.batch.requests.is_empty();
+            let lone = (job.batch.requests.len() == 1).then(|| job.lanes[0].connection.session.client.token);
+            self.has_lone_client = std::mem::replace(&mut self.lone, lone) == lone && lone.is_some();
             self.is_crowded = job.lanes.len() > 1 && runner.services().shard_count() > 1;
             self.advance(job, runner, connections, uptime);
         }

@@ -75,6 +75,12 @@ impl<'e> Worker<'e> {
         has_news
     }
 
+    /// Whether its last two batches were each one request of the same connection.
+    #[inline]
+    pub fn has_lone_client(&self) -> bool {
+        self.dispatcher.has_lone_client
+    }
+
     fn may_end(&mut self, uptime: Duration) -> bool {
         let server = &self.runner.engine.server;
         if !self.is_drained && (self.connections.is_empty() || self.stop_by.is_some_and(|stop_by| uptime >= stop_by)) {
