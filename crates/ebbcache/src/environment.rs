@@ -9,7 +9,7 @@ use settings::{Named, SavePoint, Settings};
 use crate::{cgroup, metrics, snapshots, tls};
 
 /// What a derived `maxmemory` leaves of the container's limit: a share for connections and sockets, and a fixed part
-/// for the program's code. `deploy/tests/headroom.py` measures how much of it is used.
+/// for the program's code. `tests/pressure` measures how much of it is used.
 const HEADROOM_PERCENT: usize = 20;
 const FIXED_HEADROOM: usize = 16 << 20;
 /// The kernel charges the container about 4 KiB for an idle connection. This keeps that to a sixteenth of the limit.

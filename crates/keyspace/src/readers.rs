@@ -106,7 +106,7 @@ impl Readers {
         }
     }
 
-    /// A slice of upkeep: follows a lowered limit, and forgets readers that have stopped tracking.
+    /// A slice of background work: follows a lowered limit, and forgets readers that have stopped tracking.
     pub fn sweep(&mut self, env: &Env) {
         const SLICE: usize = 2048;
         self.trim(env, SLICE);
