@@ -1,5 +1,8 @@
 //! A name that can be read and set, whether or not it has an effect.
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
 use crate::Settings;
 use crate::inert::{INERT, Inert};
 use crate::kinds::Parsed;
@@ -23,7 +26,19 @@ impl Directive {
     }
 
     pub fn find(name: &[u8]) -> Option<Self> {
-        Self::all().find(|directive| directive.names().any(|known| known.as_bytes().eq_ignore_ascii_case(name)))
+        Self::find_with_name(name).map(|(_, directive)| directive)
+    }
+
+    /// Also returns the name or alias that matched, in its own spelling.
+    pub fn find_with_name(name: &[u8]) -> Option<(&'static str, Self)> {
+        static INDEX: LazyLock<HashMap<&[u8], (&str, Directive)>> =
+            LazyLock::new(|| Directive::by_name().map(|entry| (entry.0.as_bytes(), entry)).collect());
+        INDEX.get(name).or_else(|| INDEX.get(&*name.to_ascii_lowercase())).copied()
+    }
+
+    /// Each under its name and under each alias.
+    pub fn by_name() -> impl Iterator<Item = (&'static str, Self)> {
+        Self::all().flat_map(|directive| directive.names().map(move |name| (name, directive)))
     }
 
     pub fn name(self) -> &'static str {

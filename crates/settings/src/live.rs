@@ -17,7 +17,19 @@ pub enum SetError {
 impl Settings {
     /// Every name and alias with its value, as CONFIG GET shows them.
     pub fn entries(&self) -> impl Iterator<Item = (&'static str, String)> {
-        Directive::all().flat_map(move |directive| directive.names().map(move |name| (name, directive.get(self))))
+        self.entries_where(|_| true)
+    }
+
+    /// Those whose names are wanted.
+    pub fn entries_where(&self, is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = (&'static str, String)> {
+        Directive::by_name()
+            .filter(move |(name, _)| is_wanted(name))
+            .map(|(name, directive)| (name, directive.get(self)))
+    }
+
+    /// The one that has this name or alias, in any letter case.
+    pub fn entry(&self, name: &[u8]) -> Option<(&'static str, String)> {
+        Directive::find_with_name(name).map(|(name, directive)| (name, directive.get(self)))
     }
 
     pub fn get(&self, name: &[u8]) -> Option<String> {
@@ -47,8 +59,7 @@ impl Settings {
         let mut directives: Vec<(Directive, &str)> = Vec::new();
         for (name, _) in changes {
             let typed = || String::from_utf8_lossy(&name[..name.len().min(128)]).into_owned();
-            let directive = Directive::find(name).ok_or_else(|| SetError::Unknown(typed()))?;
-            let known = directive.names().find(|known| known.as_bytes().eq_ignore_ascii_case(name)).unwrap_or_default();
+            let (known, directive) = Directive::find_with_name(name).ok_or_else(|| SetError::Unknown(typed()))?;
             let cause = if directive.has(Traits::START_ONLY) {
                 "can't set immutable config"
             } else if directive.has(Traits::PROTECTED) && !self.enable_protected_configs.allows(local) {

@@ -1,9 +1,11 @@
 //! COMMAND: the command table, in Redis 7's shapes.
 
+use std::sync::LazyLock;
+
 use resp::Reply;
 
 use super::prelude::*;
-use crate::table::{Command, TABLE, commands, flag_names, group_name, write_arguments};
+use crate::table::{Command, Descriptions, TABLE, commands, flag_names, group_name, subcommands, write_arguments};
 use services::glob;
 use services::spec::{Categories, KeySpec, Place};
 use services::words::Words;
@@ -29,14 +31,8 @@ declare! { Server:
     "command|help" 2 [LOADING] [] => Data(help), subject: CONNECTION;
 }
 
-fn top_level() -> impl Iterator<Item = &'static Command> {
-    commands().iter().filter(|command| command.parent().is_none())
-}
-
-fn subcommands(parent: &Command) -> Vec<&'static Command> {
-    let candidates = if parent.has_subcommands { commands() } else { &[] };
-    candidates.iter().filter(|command| command.parent() == Some(parent.name)).collect()
-}
+static TOP_LEVEL: LazyLock<Vec<&Command>> =
+    LazyLock::new(|| commands().iter().filter(|command| command.parent().is_none()).collect());
 
 /// The commands that are named, or all if none is.
 fn chosen(names: Args) -> Vec<Option<&'static Command>> {
@@ -45,19 +41,20 @@ fn chosen(names: Args) -> Vec<Option<&'static Command>> {
         let command = TABLE.find(None, parts.next()?)?;
         parts.next().map_or(Some(command), |subcommand| TABLE.find(Some(command), subcommand))
     };
-    if names.is_empty() { top_level().map(Some).collect() } else { names.map(find).collect() }
+    if names.is_empty() { TOP_LEVEL.iter().copied().map(Some).collect() } else { names.map(find).collect() }
 }
 
 fn count(cx: &mut Context, _: Args) -> Result<()> {
-    cx.reply.count(top_level().count());
+    cx.reply.count(TOP_LEVEL.len());
     Ok(())
 }
 
 fn info(cx: &mut Context, names: Args) -> Result<()> {
+    static INFO: Descriptions = Descriptions::new(describe);
     let commands = chosen(names);
     cx.reply.array(commands.len());
     for command in commands {
-        command.map(|command| describe(cx.reply, command)).unwrap_or_else(|| cx.reply.null());
+        command.map(|command| INFO.write(cx.reply, command)).unwrap_or_else(|| cx.reply.null());
         cx.keys.env.check_reply(cx.reply.len())?;
     }
     Ok(())
@@ -81,13 +78,13 @@ fn describe(reply: &mut Reply, command: &Command) {
     reply.set(0);
     reply.set(command.keys.len());
     command.keys.iter().for_each(|spec| describe_keys(reply, spec));
-    let subcommands = subcommands(command);
+    let subcommands = subcommands(command.name);
     if subcommands.is_empty() {
         reply.set(0)
     } else {
         reply.array(subcommands.len())
     }
-    subcommands.into_iter().for_each(|subcommand| describe(reply, subcommand));
+    subcommands.iter().for_each(|subcommand| describe(reply, subcommand));
 }
 
 /// The first key, the last and the step, as clients before Redis 7 know them, and whether that misses any key.
@@ -153,7 +150,7 @@ fn document(reply: &mut Reply, commands: &[&Command]) {
         ["summary", command.summary, "group", group_name(command.group)].into_iter().for_each(|word| reply.bulk(word));
         if command.has_subcommands {
             reply.bulk("subcommands");
-            document(reply, &subcommands(command));
+            document(reply, &Vec::from_iter(subcommands(command.name)));
         } else {
             reply.bulk("arguments");
             write_arguments(command, reply);

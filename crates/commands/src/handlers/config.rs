@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use std::sync::Arc;
+
 use super::prelude::*;
 use crate::report::Report;
 use services::users::Requirement;
@@ -24,16 +26,23 @@ declare! { Server:
 }
 
 /// `replicaof` is whom the server follows now.
-fn shown_settings(cx: &Context) -> settings::Settings {
-    let mut settings = settings::Settings::clone(&cx.services().settings());
-    settings.replicaof = cx.server.replication().primary();
+fn shown_settings(cx: &Context) -> Arc<settings::Settings> {
+    let (mut settings, primary) = (cx.services().settings(), cx.server.replication().primary());
+    if settings.replicaof != primary {
+        Arc::make_mut(&mut settings).replicaof = primary;
+    }
     settings
 }
 
 fn get(cx: &mut Context, patterns: Args) -> Result<()> {
     let patterns: Vec<_> = patterns.map(<[u8]>::to_ascii_lowercase).collect();
-    let is_wanted = |name: &str| patterns.iter().any(|pattern| glob::matches(pattern, name.as_bytes()));
-    let found: Map<_, _> = shown_settings(cx).entries().filter(|(name, _)| is_wanted(name)).collect();
+    let (settings, mut found) = (shown_settings(cx), Map::default());
+    for pattern in &patterns {
+        match settings.entry(pattern) {
+            Some(entry) => found.extend([entry]),
+            None => found.extend(settings.entries_where(|name| glob::matches(pattern, name.as_bytes()))),
+        }
+    }
     cx.reply.map(found.len());
     for (name, value) in found {
         cx.reply.bulk(name);

@@ -1,7 +1,9 @@
 //! The handlers that all commands with subcommands share.
 
+use resp::Reply;
+
 use super::prelude::*;
-use crate::table::commands;
+use crate::table::{Command, Descriptions, subcommands};
 
 /// For a command that is only a name for its subcommands. Its arity keeps this from being called.
 pub fn container(_: &mut Context, _: Args) -> Result<()> {
@@ -10,15 +12,20 @@ pub fn container(_: &mut Context, _: Args) -> Result<()> {
 
 /// The HELP subcommand of any command.
 pub fn help(cx: &mut Context, _: Args) -> Result<()> {
-    let parent = cx.command.parent().unwrap_or_default();
-    let siblings = commands().iter().filter(|command| command.parent() == Some(parent));
-    cx.reply.array(1 + 2 * siblings.clone().count());
-    cx.reply.status(format!("{} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:", parent.to_uppercase()));
-    for command in siblings {
-        cx.reply.status(command.name[parent.len() + 1..].to_uppercase());
-        cx.reply.status(format!("    {}", command.summary));
-    }
+    static HELP: Descriptions = Descriptions::new(list_siblings);
+    HELP.write(cx.reply, cx.command);
     Ok(())
+}
+
+fn list_siblings(reply: &mut Reply, help: &Command) {
+    let parent = help.parent().unwrap_or_default();
+    let siblings = subcommands(parent);
+    reply.array(1 + 2 * siblings.len());
+    reply.status(format!("{} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:", parent.to_uppercase()));
+    for command in siblings {
+        reply.status(command.name[parent.len() + 1..].to_uppercase());
+        reply.status(format!("    {}", command.summary));
+    }
 }
 
 /// The error for a subcommand whose arguments fit its arity but not its syntax.

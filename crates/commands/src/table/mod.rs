@@ -1,6 +1,7 @@
 //! The command table. Dispatch, routing, permissions, COMMAND, statistics and the reference all derive from it.
 
 mod command;
+mod descriptions;
 mod reference;
 mod syntax;
 
@@ -9,6 +10,7 @@ use std::sync::LazyLock;
 
 pub(crate) use command::declare;
 pub use command::{Command, Handler, Merge};
+pub use descriptions::Descriptions;
 pub use reference::{flag_names, group_name};
 use services::error::{Error, MAX_QUOTED, quoted};
 use services::spec::{Flags, KeySpec, KeyUse, Place, Spec, Specs};
@@ -27,6 +29,13 @@ pub static TABLE: LazyLock<Table> = LazyLock::new(Table::new);
 /// Every command and subcommand, by name.
 pub fn commands() -> &'static [Command] {
     &TABLE.commands
+}
+
+/// The subcommands of the command that is called `parent`.
+pub fn subcommands(parent: &str) -> &'static [Command] {
+    let prefix = [parent, "|"].concat();
+    let rest = &commands()[commands().partition_point(|command| command.name < prefix.as_str())..];
+    &rest[..rest.partition_point(|command| command.name.starts_with(&prefix))]
 }
 
 pub fn specs() -> Specs {
