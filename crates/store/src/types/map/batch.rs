@@ -4,7 +4,7 @@
 
 use super::block::{self, Tag};
 use super::holder::Buffer;
-use super::order::{self, Boundary, Order};
+use super::order::{Boundary, Order, Score};
 use super::outside::Outside;
 use super::record::Stored;
 use super::tree::{Builder, RECORDS_PER_LEAF, Tree};
@@ -23,6 +23,9 @@ struct Staged {
     tag: Tag,
 }
 
+/// What an element takes in the lists, which may have as much again to spare, and in one sorted copy.
+const LISTED: usize = 2 * size_of::<Staged>() + size_of::<(Score, Staged)>() + size_of::<usize>() / RUN_LEN;
+
 pub struct Batch {
     kind: Kind,
     seed: u64,
@@ -35,9 +38,6 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// About what an element takes until the batch is finished, beyond twice its bytes.
-    pub const BYTES_PER_ELEMENT: usize = 3 * size_of::<Staged>();
-
     /// Clients must not be able to guess `seed`.
     pub fn new(kind: Kind, seed: u64) -> Self {
         let (records, staged) = (Vec::with_capacity(512), Vec::with_capacity(16));
@@ -48,9 +48,20 @@ impl Batch {
     /// The most memory that it will have taken by the end of [`Self::finish`].
     #[inline]
     pub fn peak_bytes(&self) -> usize {
-        let trees = if self.kind == Kind::SortedSet { 2 } else { 1 };
-        let leaves = (self.records.len() + 8 * self.staged.len()) * 5 / 4 * trees;
-        self.records.capacity() + Self::BYTES_PER_ELEMENT * self.staged.len() + self.outside.heap_bytes() + leaves
+        Self::peak(self.kind, self.staged.len(), self.records.len()) + self.outside.heap_bytes()
+    }
+
+    /// The same for a set or a sorted set that is yet to be staged, whose members have `bytes` between them.
+    pub fn peak_bytes_for(kind: Kind, members: usize, bytes: usize) -> usize {
+        const BESIDE_MEMBER: usize = 10;
+        let inline = bytes.min(members * Table::longest_inline_key(kind));
+        Self::peak(kind, members, inline + members * BESIDE_MEMBER) + (bytes - inline) * 5 / 4
+    }
+
+    #[inline]
+    fn peak(kind: Kind, count: usize, record_bytes: usize) -> usize {
+        let trees = if kind == Kind::SortedSet { 2 } else { 1 };
+        count * LISTED + 2 * record_bytes + (record_bytes + 5 * count) * 5 / 4 * trees
     }
 
     #[inline]
@@ -100,16 +111,13 @@ impl Batch {
         if runs.any(|run| self.has_duplicate(run)) {
             return None;
         }
-        let (mut draft, mut staged) = (self.empty_draft(), std::mem::take(&mut self.staged));
-        if self.kind == Kind::SortedSet {
-            staged.sort_unstable_by_key(|&staged| order::sort_key(self.stored(staged), &self.outside));
-        }
-        if staged.len() <= limits.entries && self.packed_size <= MAX_PACKED {
-            let block = self.packed(&mut staged);
+        let mut draft = self.empty_draft();
+        if self.staged.len() <= limits.entries && self.packed_size <= MAX_PACKED {
+            let block = self.packed();
             draft.set_size(block.len()).copy_from_slice(&block);
         } else {
-            let by_hash = self.tree_by_hash(&by_place, &ends);
-            let order = if self.kind == Kind::SortedSet { self.order(&staged) } else { Order::default() };
+            let by_hash = self.tree_by_hash(by_place, &ends);
+            let order = if self.kind == Kind::SortedSet { self.order() } else { Order::default() };
             draft.set_object(Table::of_parts(self.kind, self.seed, by_hash, order, self.outside));
         }
         Some(draft)
@@ -137,21 +145,33 @@ impl Batch {
         (1..run.len()).any(|index| run[..index].iter().any(|&earlier| are_same(earlier, run[index])))
     }
 
+    fn sort_by_score(&mut self) {
+        let score = |staged| Score::decode(self.element(staged).value);
+        let mut scored: Vec<_> = self.staged.iter().map(|&staged| (score(staged), staged)).collect();
+        let by_key = |a, b| self.element(a).key.cmp(self.element(b).key);
+        scored.sort_unstable_by(|a, b| if a.0 == b.0 { by_key(a.1, b.1) } else { a.0.get().total_cmp(&b.0.get()) });
+        self.staged.clear();
+        self.staged.extend(scored.into_iter().map(|(_, staged)| staged));
+    }
+
     /// One block, with nothing outside it.
-    fn packed(&mut self, staged: &mut [Staged]) -> Vec<u8> {
+    fn packed(&mut self) -> Vec<u8> {
+        if self.kind == Kind::SortedSet {
+            self.sort_by_score();
+        }
         if self.outside.heap_bytes() > 0 {
             let mut records = Vec::with_capacity(self.packed_size);
-            for staged in &mut *staged {
-                let start = records.len();
-                Stored::inline(self.element(*staged)).append_to(&mut records);
-                (staged.start, staged.len) = (start, (records.len() - start) as u16);
+            for index in 0..self.staged.len() {
+                let (staged, start) = (self.staged[index], records.len());
+                Stored::inline(self.element(staged)).append_to(&mut records);
+                self.staged[index] = Staged { start, len: (records.len() - start) as u16, ..staged };
             }
             self.records = records;
         }
-        self.block(staged)
+        self.block(&self.staged)
     }
 
-    fn tree_by_hash(&self, by_place: &[Staged], ends: &[usize]) -> Tree<u32> {
+    fn tree_by_hash(&self, by_place: Vec<Staged>, ends: &[usize]) -> Tree<u32> {
         let (mut builder, mut start) = (Builder::default(), 0);
         for (index, &end) in ends.iter().enumerate() {
             if end > start && ends.get(index + 1).is_none_or(|next| next - start > RECORDS_PER_LEAF) {
@@ -163,9 +183,10 @@ impl Batch {
         builder.finish()
     }
 
-    fn order(&self, sorted: &[Staged]) -> Order {
+    fn order(&mut self) -> Order {
+        self.sort_by_score();
         let (mut builder, mut last) = (Builder::default(), None);
-        for leaf in sorted.chunks(RECORDS_PER_LEAF) {
+        for leaf in self.staged.chunks(RECORDS_PER_LEAF) {
             let boundary = last.map(|last| Boundary::between(self.stored(last), self.stored(leaf[0]), &self.outside));
             builder.push(boundary, self.block(leaf));
             last = leaf.last().copied();
