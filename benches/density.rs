@@ -29,7 +29,7 @@ fn main() -> Result<()> {
                 let cell = Cell::new(format!("{kind}/{elements}x{value_size}"), Traffic::of(add));
                 if bench.selects(&cell.name) {
                     // Enough for a server's fixed costs not to show.
-                    let keys = bench.scaled(48 * MB).div_ceil(100 + elements * (value_size + 40));
+                    let keys = bench.scaled(48 * MB).div_ceil(100 + elements * (value_size + 8));
                     let data = Dataset { elements, add: add.into(), ..Dataset::strings(keys, 16, value_size) };
                     let outcome = bench.compare(&cell.name, &contenders, |index| {
                         let growth = data.resident_growth(&bench.start(&contenders[index], &data.setup)?)?;

@@ -10,6 +10,7 @@ FROM ${BUILD_IMAGE} AS build
 ARG PGO=yes
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
+COPY .cargo .cargo
 COPY benches benches
 COPY crates crates
 COPY deploy/build-with-pgo deploy/

@@ -178,7 +178,7 @@ fn insert_long(engine: &Engine, mut long: LongRecord<impl Read>, now: UnixMillis
         fits.set(has_room(engine, shard));
         fits.get()
     };
-    let record = long.decode(&decoder(&engine.settings(), services.seed), &grow_to);
+    let record = long.decode(&decoder(&engine.settings(), services.hasher.collection_seed()), &grow_to);
     services.budget.relend(claimed.get(), 0);
     if let Some(record) = if fits.get() { record? } else { return Err(LoadError::Memory { offset }) } {
         with_shard(engine, shard, |shard| insert(shard, hash, &long.key, record, &heading, offset))?;
@@ -189,7 +189,7 @@ fn insert_long(engine: &Engine, mut long: LongRecord<impl Read>, now: UnixMillis
 impl Part {
     /// Any thread may do this. Evicts as the policy allows.
     pub fn insert(self, engine: &Engine) -> Result<(), LoadError> {
-        let decoder = decoder(&engine.settings(), engine.services().seed);
+        let decoder = decoder(&engine.settings(), engine.services().hasher.collection_seed());
         for keys in self.keys.chunks(KEYS_PER_LOCK) {
             with_shard(engine, self.shard, |shard| {
                 keys.chunks(PREFETCHED).try_for_each(|group| self.insert_group(shard, group, &decoder))

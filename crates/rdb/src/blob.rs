@@ -172,6 +172,20 @@ impl Listpack<Measure> {
     }
 }
 
+impl<'b> Listpack<&'b mut Vec<u8>> {
+    pub fn buffered(buffer: &'b mut Vec<u8>) -> Self {
+        buffer.clear();
+        Self { out: buffer, count: 0 }
+    }
+
+    /// Writes a string that holds the listpack.
+    pub fn write_to(self, out: &mut impl Output) {
+        let listpack = Listpack { out: Measure(self.out.len()), count: self.count }.begin(out);
+        listpack.out.raw(self.out);
+        listpack.end();
+    }
+}
+
 impl<O: Output> Listpack<O> {
     pub fn integer(&mut self, integer: i64) {
         match integer {

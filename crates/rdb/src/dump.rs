@@ -8,7 +8,7 @@ use crate::encode;
 use crate::error::{Fault, Result, ensure};
 use crate::format::{Encoding, Version, new_checksum, opcode};
 use crate::input::Input;
-use crate::output::{Measure, Output};
+use crate::output::{Growing, Measure, Output};
 use crate::source::Source;
 
 /// The version and the checksum.
@@ -25,9 +25,23 @@ pub fn dump_len(entry: &Entry) -> usize {
 pub fn dump(entry: &Entry) -> Vec<u8> {
     let size = entry.value.size();
     let mut payload = Vec::with_capacity(if size < 64 << 10 { size + 2 * SEAL_LEN } else { dump_len(entry) });
-    payload.byte(encode::type_of(entry));
-    encode::value(entry, &mut payload);
+    write_value(entry, &mut payload);
     seal(payload, Version::needed(entry.field_deadline.is_set()))
+}
+
+/// The same in one pass, if `may_take` grants a buffer that may be too large. Otherwise it gives the payload's length.
+pub fn try_dump(entry: &Entry, may_take: impl FnMut(usize) -> bool) -> std::result::Result<Vec<u8>, usize> {
+    let mut out = Growing::new(entry.value.size() + 4 * SEAL_LEN, may_take);
+    write_value(entry, &mut out);
+    out.raw(&[0; SEAL_LEN]);
+    let mut payload = out.finish()?;
+    payload.truncate(payload.len() - SEAL_LEN);
+    Ok(seal(payload, Version::needed(entry.field_deadline.is_set())))
+}
+
+fn write_value(entry: &Entry, out: &mut impl Output) {
+    out.byte(encode::type_of(entry));
+    encode::value(entry, out);
 }
 
 /// Returns `None` for a collection that holds nothing unexpired. The value may unfold to about `limit` bytes.

@@ -26,7 +26,7 @@ mod writer;
 
 pub use budget::MakeRoom;
 pub use decode::Decoder;
-pub use dump::{dump, dump_len, dump_libraries, restore, restore_libraries};
+pub use dump::{dump, dump_len, dump_libraries, restore, restore_libraries, try_dump};
 pub use encoder::{Chunk, Encoder, Records, Sink};
 pub use error::{Error, Fault};
 pub use format::Version;

@@ -66,6 +66,58 @@ impl Output for Measure {
     }
 }
 
+/// A buffer that asks before it grows. Once it has been refused, it only counts.
+pub(crate) struct Growing<F> {
+    bytes: Vec<u8>,
+    /// The length so far, after a refusal.
+    counted: Option<usize>,
+    may_take: F,
+}
+
+impl<F: FnMut(usize) -> bool> Growing<F> {
+    pub fn new(capacity: usize, may_take: F) -> Self {
+        let mut buffer = Self { bytes: Vec::new(), counted: None, may_take };
+        buffer.grow_to(capacity);
+        buffer
+    }
+
+    /// The bytes, or else how many there were.
+    pub fn finish(self) -> Result<Vec<u8>, usize> {
+        self.counted.map_or(Ok(self.bytes), Err)
+    }
+
+    fn grow_to(&mut self, capacity: usize) {
+        // The old buffer is still there while it is copied.
+        if (self.may_take)(self.bytes.capacity() + capacity) {
+            self.bytes.reserve_exact(capacity - self.bytes.len());
+        } else {
+            self.counted = Some(std::mem::take(&mut self.bytes).len());
+        }
+    }
+
+    #[cold]
+    fn overflow(&mut self, bytes: &[u8]) {
+        if self.counted.is_none() {
+            self.grow_to(2 * self.bytes.len() + bytes.len());
+        }
+        match &mut self.counted {
+            Some(len) => *len += bytes.len(),
+            None => self.bytes.extend_from_slice(bytes),
+        }
+    }
+}
+
+impl<F: FnMut(usize) -> bool> Output for Growing<F> {
+    #[inline(always)]
+    fn raw(&mut self, bytes: &[u8]) {
+        if bytes.len() <= self.bytes.capacity() - self.bytes.len() {
+            self.bytes.extend_from_slice(bytes);
+        } else {
+            self.overflow(bytes);
+        }
+    }
+}
+
 /// Passes the bytes on in slices no longer than its buffer, however long they come.
 pub(crate) struct Sliced<F> {
     buffer: Vec<u8>,

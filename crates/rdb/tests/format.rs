@@ -65,6 +65,8 @@ fn our_files_and_payloads_read_back() {
             assert_eq!(describe(&load(&saved).unwrap(), db), describe(&stores[0], db));
             for entry in stores[0].entries(db) {
                 let payload = dump(&entry);
+                assert_eq!(ebbcache_rdb::try_dump(&entry, |_| true).as_ref(), Ok(&payload));
+                assert_eq!(ebbcache_rdb::try_dump(&entry, |bytes| bytes < payload.len()), Err(payload.len()));
                 let record = restore(&payload, &decoder(), LIMIT).unwrap().unwrap();
                 assert_eq!(
                     describe_entry(&Entry { value: record.payload.as_value(), ..entry }),

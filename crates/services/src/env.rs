@@ -102,6 +102,12 @@ impl Env<'_> {
         self.reserve(bytes).or(Err(Error::NeedsMemory(most.max(bytes))))
     }
 
+    /// Reserves `bytes` in all for a quicker way to do the same, if nobody is likely to miss them.
+    #[inline]
+    pub fn reserve_if_plentiful(&self, bytes: usize) -> bool {
+        bytes <= TRIFLE || (self.services.budget.free() / 2 >= bytes as isize && self.reserve(bytes).is_ok())
+    }
+
     /// Where in the order the loop is working.
     pub fn position(&self) -> Position {
         Position { ticket: self.local.ticket.get(), rank: self.local.outbox.borrow().rank, now: self.now }

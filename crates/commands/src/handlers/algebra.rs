@@ -1,9 +1,8 @@
 //! Unions, intersections and differences, of sets and sorted sets alike.
 
-use rand::RngExt;
-use store::types::set::{Member, Set, SetRef};
-use store::types::sorted_set::{SortedSet, SortedSetRef};
-use store::types::{Draft, Score, Type};
+use store::types::operand::{Lookup, Operand};
+use store::types::set::Member;
+use store::types::{Batch, Draft, Score};
 use store::{Entry, Kind};
 
 use super::prelude::*;
@@ -45,21 +44,21 @@ impl<'a> Room<'a> {
         if len >= 1024 && len.is_power_of_two() { self.check(2 * len * item_size) } else { Ok(()) }
     }
 
-    /// What a member takes as an item and in the result, besides its text.
-    fn per_member(self) -> usize {
-        size_of::<Item>() + if self.draft == Some(Kind::SortedSet) { 56 } else { 16 }
+    /// What so many members take as items and in the result, if they have `bytes` between them.
+    fn for_result(self, members: usize, bytes: usize) -> usize {
+        members * size_of::<Item>() + self.draft.map_or(bytes, |kind| Batch::peak_bytes_for(kind, members, bytes))
     }
 
     /// Asks for room for a collection whose members have these lengths, and for the items that it is made from.
-    pub fn check_for_draft(self, lengths: impl Iterator<Item = usize>) -> Result<()> {
-        self.check(lengths.map(|len| len + len / 8 + self.per_member()).sum())
+    pub fn check_for_draft(self, lengths: impl ExactSizeIterator<Item = usize>) -> Result<()> {
+        self.check(self.for_result(lengths.len(), lengths.sum()))
     }
 
     /// For a result that has at most the members of these.
-    fn bounded_by(self, sources: &[Source], is_union: bool) -> Self {
+    fn bounded_by(self, sources: &[Source], has_totals: bool) -> Self {
         let (members, bytes) = sources.iter().fold((0, 0), |sum, it| (sum.0 + it.len(), sum.1 + it.bytes));
-        let scratch = members * if is_union { ENTRY_SIZE } else { 2 * size_of::<Item>() };
-        Self { most: scratch.max(members * self.per_member() + bytes), ..self }
+        let scratch = members * if has_totals { ENTRY_SIZE } else { 2 * size_of::<Item>() };
+        Self { most: scratch.max(self.for_result(members, bytes)), ..self }
     }
 }
 
@@ -70,15 +69,8 @@ pub struct Item<'a> {
 }
 
 #[derive(Clone, Copy)]
-enum Members<'a> {
-    /// Its members all have the score 1.
-    Plain(SetRef<'a>),
-    Scored(SortedSetRef<'a>),
-}
-
-#[derive(Clone, Copy)]
 pub struct Source<'a> {
-    members: Members<'a>,
+    members: Operand<'a>,
     bytes: usize,
     pub weight: f64,
 }
@@ -86,38 +78,22 @@ pub struct Source<'a> {
 impl<'a> Source<'a> {
     /// A set or a sorted set.
     pub fn new(entry: Option<Entry<'a>>) -> Self {
-        let members = match entry {
-            None => Members::Plain(SetRef::default()),
-            Some(Entry { kind: Kind::Set, value, .. }) => Members::Plain(Set::view(value)),
-            Some(Entry { value, .. }) => Members::Scored(SortedSet::view(value)),
-        };
-        Self { members, bytes: entry.map_or(0, |entry| entry.value.memory()), weight: 1.0 }
+        let members = entry.map(|entry| Operand::new(entry.kind, entry.value)).unwrap_or_default();
+        Self { members, bytes: entry.map_or(0, |entry| entry.value.size()), weight: 1.0 }
     }
 
     fn len(&self) -> usize {
-        match self.members {
-            Members::Plain(set) => set.len(),
-            Members::Scored(set) => set.len(),
-        }
+        self.members.len()
     }
 
-    #[inline]
-    fn score(&self, member: &[u8]) -> Option<f64> {
-        match self.members {
-            Members::Plain(set) => set.contains(member).then_some(1.0),
-            Members::Scored(set) => set.score(member).map(Score::get),
-        }
-    }
-
+    /// Visits each member with its score, and with a way to look it up in each of `others`.
     #[inline]
     fn try_for_each<E>(
         &self,
-        mut visit: impl FnMut(Member<'a>, f64) -> std::result::Result<(), E>,
+        others: &[Self],
+        visit: impl FnMut(Member<'a>, f64, &[Lookup<'a>]) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
-        match self.members {
-            Members::Plain(set) => set.iter().try_for_each(|member| visit(member, 1.0)),
-            Members::Scored(set) => set.iter().try_for_each(|one| visit(Member::Stored(one.member), one.score.get())),
-        }
+        self.members.try_for_each(others.iter().map(|other| other.members), visit)
     }
 }
 
@@ -128,6 +104,8 @@ pub enum Aggregate {
     Max,
     /// The sum of the weights.
     Count,
+    /// Nobody will look at the scores.
+    Nothing,
 }
 
 /// NaN, from infinities that cancel or are multiplied by zero, counts as 0.
@@ -147,6 +125,7 @@ impl Aggregate {
             Self::Sum | Self::Count => total.get() + next,
             Self::Min => total.get().min(next),
             Self::Max => total.get().max(next),
+            Self::Nothing => 0.0,
         })
     }
 }
@@ -158,6 +137,9 @@ pub enum Operation {
     Difference,
 }
 
+/// To unite this many, looking each member up in the others is quicker than a table of them all.
+const FEW_SOURCES: usize = 4;
+
 type Totals<'a> = services::Map<Member<'a>, Score>;
 
 impl Operation {
@@ -165,16 +147,19 @@ impl Operation {
     pub fn apply<'a>(self, mut sources: Vec<Source<'a>>, aggregate: Aggregate, room: Room) -> Result<Vec<Item<'a>>> {
         let smallest = sources.iter().min_by_key(|source| source.len()).map_or(&[][..], std::slice::from_ref);
         let room = match self {
-            Self::Union => room.bounded_by(&sources, true),
+            Self::Union => room.bounded_by(&sources, sources.len() > FEW_SOURCES),
             Self::Intersection => room.bounded_by(smallest, false),
             Self::Difference => room.bounded_by(&sources[..1], false),
         };
+        if self == Self::Union {
+            // The order in which scores are added up shows in their rounding. This is Redis's.
+            sources.sort_by_key(Source::len);
+        }
         let mut items = Vec::new();
         let keep = |item| room.check_growth(items.len(), size_of::<Item>()).map(|()| items.push(item));
         match self {
+            Self::Union if sources.len() <= FEW_SOURCES => unite_few(&sources, aggregate, keep)?,
             Self::Union => {
-                // The order in which scores are added up shows in their rounding. This is Redis's.
-                sources.sort_by_key(Source::len);
                 let totals = unite(&sources, aggregate, room)?;
                 return Ok(totals.into_iter().map(|(member, score)| Item { member, score }).collect());
             }
@@ -185,12 +170,34 @@ impl Operation {
     }
 }
 
+/// A member is kept when the first source that has it is gone through.
+fn unite_few<'a>(
+    sources: &[Source<'a>],
+    aggregate: Aggregate,
+    mut keep: impl FnMut(Item<'a>) -> Result<()>,
+) -> Result<()> {
+    for (index, source) in sources.iter().enumerate() {
+        let later = if matches!(aggregate, Aggregate::Nothing) { &[] } else { &sources[index + 1..] };
+        source.try_for_each(&[&sources[..index], later].concat(), |member, score, lookups| {
+            let (in_earlier, in_later) = lookups.split_at(index);
+            if in_earlier.iter().any(|lookup| lookup.score(&member).is_some()) {
+                return Ok(());
+            }
+            let weighed = |(other, lookup): (_, &Lookup)| Some(or_zero(aggregate.weigh(other, lookup.score(&member)?)));
+            let scores = later.iter().zip(in_later).filter_map(weighed);
+            let first = or_zero(aggregate.weigh(source, score));
+            keep(Item { member, score: scores.fold(first, |total, score| aggregate.join(total, score.get())) })
+        })?;
+    }
+    Ok(())
+}
+
 fn unite<'a>(sources: &[Source<'a>], aggregate: Aggregate, room: Room) -> Result<Totals<'a>> {
     let largest = sources.iter().map(Source::len).max().unwrap_or(0);
     room.check(largest * ENTRY_SIZE)?;
     let mut totals = Totals::with_capacity_and_hasher(largest, Default::default());
     for source in sources {
-        source.try_for_each(|member, score| {
+        source.try_for_each(&[], |member, score, _| {
             if totals.len() == totals.capacity() {
                 room.check(2 * totals.len() * ENTRY_SIZE)?;
             }
@@ -209,9 +216,11 @@ fn intersect<'a, E>(
 ) -> std::result::Result<(), E> {
     sources.sort_by_key(Source::len);
     let (smallest, others) = (&sources[0], &sources[1..]);
-    smallest.try_for_each(|member, score| {
-        let join = |total, other: &Source| Some(aggregate.join(total, aggregate.weigh(other, other.score(&member)?)));
-        let total = others.iter().try_fold(or_zero(aggregate.weigh(smallest, score)), join);
+    smallest.try_for_each(others, |member, score, lookups| {
+        let join = |total, (other, lookup): (_, &Lookup)| {
+            Some(aggregate.join(total, aggregate.weigh(other, lookup.score(&member)?)))
+        };
+        let total = others.iter().zip(lookups).try_fold(or_zero(aggregate.weigh(smallest, score)), join);
         total.map_or(Ok(()), |score| keep(Item { member, score }))
     })
 }
@@ -225,11 +234,11 @@ fn subtract<'a>(
     // Looking every member up in very many small sets would cost more than uniting those first.
     let lookups = first.len().saturating_mul(others.len());
     let is_cheaper = lookups / 4 > first.len() + others.iter().map(Source::len).sum::<usize>();
-    let united = is_cheaper.then(|| unite(others, Aggregate::Sum, room)).transpose()?;
-    first.try_for_each(|member, score| {
+    let united = is_cheaper.then(|| unite(others, Aggregate::Nothing, room)).transpose()?;
+    first.try_for_each(if is_cheaper { &[] } else { others }, |member, score, lookups| {
         let is_excluded = match &united {
             Some(united) => united.contains_key(&member),
-            None => others.iter().any(|other| other.score(&member).is_some()),
+            None => lookups.iter().any(|lookup| lookup.score(&member).is_some()),
         };
         if is_excluded { Ok(()) } else { keep(Item { member, score: or_zero(score) }) }
     })
@@ -238,7 +247,7 @@ fn subtract<'a>(
 /// The size of an intersection, up to `limit`.
 pub fn count_common(sources: Vec<Source>, limit: usize) -> usize {
     let mut count = 0;
-    _ = intersect(sources, Aggregate::Sum, |_| {
+    _ = intersect(sources, Aggregate::Nothing, |_| {
         count += 1;
         if count < limit { Ok(()) } else { Err(()) }
     });
@@ -255,13 +264,13 @@ pub fn read_limit(mut args: Args) -> Result<usize> {
     Ok(if limit == 0 { usize::MAX } else { limit })
 }
 
-pub fn draft(cx: &mut Context, kind: Kind) -> Draft {
-    Draft::new(kind, cx.keys.rng().random())
+pub fn batch(cx: &Context, kind: Kind) -> Batch {
+    Batch::new(kind, cx.services().hasher.collection_seed())
 }
 
-/// Replaces whatever `target` holds. An empty result removes it.
-pub fn store(cx: &mut Context, target: Key, draft: Draft, event: Event) {
-    match draft.finish() {
+/// Replaces whatever `target` holds with a finished batch of different members. An empty one removes it.
+pub fn store(cx: &mut Context, target: Key, draft: Option<Draft>, event: Event) {
+    match draft.expect("no member comes twice").finish() {
         Some(record) => cx.keys.put(target, record).announce(event),
         None => _ = cx.keys.delete(target),
     }

@@ -77,7 +77,7 @@ fn set(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<()> {
 }
 
 fn rewrite(cx: &mut Context, _: Args) -> Result<()> {
-    let mut settings = shown_settings(cx);
+    let mut settings = Arc::unwrap_or_clone(shown_settings(cx));
     settings.users = cx.services().access.config_lines(&settings);
     settings
         .rewrite_file(|line| cx.services().access.has_user_as(line, &settings))

@@ -1,6 +1,5 @@
 //! DUMP and RESTORE, and DEBUG RELOAD, which does both.
 
-use rand::RngExt;
 use rdb::{Decoder, Fault};
 use settings::Settings;
 use store::{Cursor, Deadline, History, Location, Record, Store, UnixMillis};
@@ -38,10 +37,11 @@ fn dump(cx: &mut Context, mut args: Args) -> Result<()> {
         cx.reply.null();
         return Ok(());
     };
-    let len = rdb::dump_len(&entry);
-    env.check_reply(len)?;
-    env.reserve(len)?;
-    let payload = rdb::dump(&entry);
+    let payload = rdb::try_dump(&entry, |bytes| env.reserve_if_plentiful(bytes)).or_else(|len| {
+        env.check_reply(len)?;
+        env.reserve(len).map(|()| rdb::dump(&entry))
+    })?;
+    env.check_reply(payload.len())?;
     cx.reply.shared_bulk(env.local.working.borrow_mut().split_off().attach(payload));
     Ok(())
 }
@@ -103,11 +103,15 @@ fn restore(cx: &mut Context, mut args: Args) -> Result<()> {
     Ok(())
 }
 
+/// So many times its size are enough to build nearly any payload's value in the quickest way.
+const AMPLE_UNFOLDING: usize = 24;
+
 /// A payload's size in memory shows only as it unfolds. One that outgrows what is reserved starts again with twice that.
 fn unfold<'p>(cx: &mut Context, payload: &'p [u8]) -> Result<Record<'p>> {
     let largest = cx.settings().proto_max_bulk_len.max(MAX_UNFOLDING * payload.len());
-    let decoder = decoder(cx.settings(), cx.keys.rng().random());
-    let mut room = (payload.len() + payload.len() / 4).max(1 << 10);
+    let decoder = decoder(cx.settings(), cx.services().hasher.collection_seed());
+    let ample = (AMPLE_UNFOLDING * payload.len()).clamp(4 << 10, largest.max(4 << 10));
+    let mut room = if cx.keys.env.reserve_if_plentiful(ample) { ample } else { payload.len() + payload.len() / 4 };
     let restored = loop {
         cx.keys.env.reserve(room)?;
         match rdb::restore(payload, &decoder, room) {
@@ -127,7 +131,7 @@ fn unfold<'p>(cx: &mut Context, payload: &'p [u8]) -> Result<Record<'p>> {
 
 pub fn reload(cx: &mut Context, session: &mut Session, _: Args) -> Result<()> {
     debug::permit(cx, session)?;
-    let (decoder, mut found) = (decoder(cx.settings(), cx.keys.rng().random()), Vec::new());
+    let (decoder, mut found) = (decoder(cx.settings(), cx.services().hasher.collection_seed()), Vec::new());
     for store in cx.keys.shards.iter_mut().map(|shard| &mut shard.store) {
         for db in store.databases() {
             let mut next = Some(Cursor::default());

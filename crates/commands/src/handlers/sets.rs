@@ -196,20 +196,19 @@ fn sources<'k>(keyspace: &'k mut Keyspace, keys: &[Key]) -> Result<Vec<Source<'k
 
 fn combine(cx: &mut Context, args: Args, operation: Operation) -> Result<()> {
     let env = cx.keys.env;
-    let items = operation.apply(sources(&mut cx.keys, &args.keys())?, Aggregate::Sum, Room::reply(env))?;
+    let items = operation.apply(sources(&mut cx.keys, &args.keys())?, Aggregate::Nothing, Room::reply(env))?;
     cx.reply.set(items.len());
     write_each(cx.reply, env, items.iter(), |reply, item| reply.bulk(item.member))
 }
 
 fn combine_and_store(cx: &mut Context, mut args: Args, operation: Operation) -> Result<()> {
     let (target, limits, room) = (args.key()?, limits(cx.settings()), Room::store(cx.keys.env, Kind::Set));
-    let mut draft = algebra::draft(cx, Kind::Set);
-    let items = operation.apply(sources(&mut cx.keys, &args.keys())?, Aggregate::Sum, room)?;
+    let mut batch = algebra::batch(cx, Kind::Set);
+    let items = operation.apply(sources(&mut cx.keys, &args.keys())?, Aggregate::Nothing, room)?;
     room.check_for_draft(items.iter().map(|item| item.member.len()))?;
-    items.iter().for_each(|item| _ = Set::insert(&mut draft, &item.member, limits));
-    let len = items.len();
-    algebra::store(cx, target, draft, event(cx.command.name));
-    cx.reply.count(len);
+    cx.reply.count(items.len());
+    items.into_iter().for_each(|item| Set::stage(&mut batch, &item.member));
+    algebra::store(cx, target, Set::finish(batch, limits), event(cx.command.name));
     Ok(())
 }
 

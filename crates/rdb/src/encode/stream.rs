@@ -1,6 +1,6 @@
 //! Writes a stream: its nodes, its counters, and then each group with its consumers.
 
-use store::types::stream::{End, Entries, Group, Stream, StreamId};
+use store::types::stream::{Entries, Group, NodeView, Stream, StreamId};
 
 use crate::blob::Listpack;
 use crate::format::{NEVER_ACTIVE, UNKNOWN_ENTRIES_READ, entry_flag};
@@ -9,11 +9,8 @@ use crate::output::Output;
 pub(super) fn write(stream: &Stream, out: &mut impl Output) {
     let log = &stream.log;
     out.length(log.node_count() as u64);
-    let mut next = Some(StreamId::ZERO);
-    while let Some((start, end)) = next.and_then(|start| Some((start, log.node_end(start)?))) {
-        node(log.range(start..=end, End::Back), out);
-        next = end.successor();
-    }
+    let mut buffer = Vec::new();
+    log.nodes().for_each(|it| node(it, &mut buffer, out));
     out.length(log.len() as u64);
     [log.last_id(), log.first_id(), log.max_deleted_id()].into_iter().for_each(|id| write_id(id, out));
     out.length(log.entries_added());
@@ -21,12 +18,18 @@ pub(super) fn write(stream: &Stream, out: &mut impl Output) {
     stream.groups().for_each(|it| group(it, out));
 }
 
-/// A listpack begins with its size, and one entry may be huge. So the node is gone through twice, and never copied.
-fn node(entries: Entries, out: &mut impl Output) {
-    let (first, count) = (entries.clone().next().expect("no node is empty"), entries.clone().count());
+/// A listpack begins with its size. A usual node waits in `buffer` until that is known; a large one is gone through twice.
+fn node(NodeView { entries, count, size }: NodeView, buffer: &mut Vec<u8>, out: &mut impl Output) {
+    const MOST_BUFFERED_ENTRIES: usize = 256;
+    const MOST_BUFFERED_BYTES: usize = 8 << 10;
+    out.string(&raw(entries.clone().next().expect("no node is empty").id));
+    if count <= MOST_BUFFERED_ENTRIES && size <= MOST_BUFFERED_BYTES {
+        let mut listpack = Listpack::buffered(buffer);
+        elements(entries, count, &mut listpack);
+        return listpack.write_to(out);
+    }
     let mut measure = Listpack::measure();
     elements(entries.clone(), count, &mut measure);
-    out.string(&raw(first.id));
     let mut listpack = measure.begin(out);
     elements(entries, count, &mut listpack);
     listpack.end();

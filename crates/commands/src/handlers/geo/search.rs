@@ -10,7 +10,7 @@ use store::types::sorted_set::{Scored, SortedSet, SortedSetRef};
 
 use super::query::{Order, Query, Syntax};
 use super::{write_distance, write_point};
-use crate::handlers::algebra::{Room, draft, store};
+use crate::handlers::algebra::{Room, batch, store};
 use crate::handlers::collection::write_pairs;
 use crate::handlers::prelude::*;
 use crate::handlers::sorted_sets::{event, limits};
@@ -58,7 +58,7 @@ fn geosearchstore(cx: &mut Context, mut args: Args) -> Result<()> {
 type Found<'a> = (Scored<'a>, f64);
 
 fn search<'a>(cx: &mut Context, mut args: Args<'a>, syntax: Syntax<'a>) -> Result<()> {
-    let (key, limits, mut result) = (args.key()?, limits(cx.settings()), draft(cx, Kind::SortedSet));
+    let (key, limits, mut result) = (args.key()?, limits(cx.settings()), batch(cx, Kind::SortedSet));
     let env = cx.keys.env;
     let set = cx.keys.read::<SortedSet>(key)?;
     let query = Query::read(syntax, set, args)?;
@@ -73,9 +73,10 @@ fn search<'a>(cx: &mut Context, mut args: Args<'a>, syntax: Syntax<'a>) -> Resul
     for (Scored { member, score }, distance) in found {
         let score =
             if query.stores_distance { Score::new(distance / query.unit).ok_or(Error::NotFloat)? } else { score };
-        SortedSet::insert(&mut result, member, score, limits);
+        SortedSet::stage(&mut result, member, score);
     }
-    store(cx, target, result, event(if let Syntax::Search(_) = syntax { "geosearchstore" } else { "georadiusstore" }));
+    let event = event(if let Syntax::Search(_) = syntax { "geosearchstore" } else { "georadiusstore" });
+    store(cx, target, result.finish(limits), event);
     // Which members a count leaves, among equals or with ANY, is up to the server.
     if query.count.is_some() {
         log_value(&mut cx.keys, target);

@@ -40,7 +40,7 @@ fn sources<'k>(keyspace: &'k mut Keyspace, args: &mut Args, command: &str) -> Re
     Ok(entries.into_iter().map(Source::new).collect())
 }
 
-/// Reads the options and returns the result in order, and whether scores were asked for.
+/// Reads the options and returns the result, and whether scores were asked for.
 fn evaluate<'k>(
     mut sources: Vec<Source<'k>>,
     mut args: Args,
@@ -68,9 +68,7 @@ fn evaluate<'k>(
             _ => return Err(Error::Syntax),
         }
     }
-    let mut items = operation.apply(sources, aggregate, room)?;
-    items.sort_unstable_by(|a, b| scored(a).cmp(&scored(b)));
-    Ok((items, with_scores))
+    Ok((operation.apply(sources, aggregate, room)?, with_scores))
 }
 
 #[inline]
@@ -81,18 +79,19 @@ fn scored<'a>(item: &'a Item) -> Scored<'a> {
 fn combine(cx: &mut Context, mut args: Args, operation: Operation) -> Result<()> {
     let env = cx.keys.env;
     let sources = sources(&mut cx.keys, &mut args, cx.command.name)?;
-    let (items, with_scores) = evaluate(sources, args, operation, Room::reply(env))?;
+    let (mut items, with_scores) = evaluate(sources, args, operation, Room::reply(env))?;
+    items.sort_unstable_by(|a, b| a.score.cmp(&b.score).then_with(|| a.member.cmp(&b.member)));
     write_pairs(cx.reply, env, items.iter(), with_scores, |reply, item| write_member(reply, scored(item), with_scores))
 }
 
 fn combine_and_store(cx: &mut Context, mut args: Args, operation: Operation) -> Result<()> {
     let (target, limits, room) = (args.key()?, limits(cx.settings()), Room::store(cx.keys.env, Kind::SortedSet));
-    let mut draft = algebra::draft(cx, Kind::SortedSet);
+    let mut batch = algebra::batch(cx, Kind::SortedSet);
     let (items, _) = evaluate(sources(&mut cx.keys, &mut args, cx.command.name)?, args, operation, room)?;
     room.check_for_draft(items.iter().map(|item| item.member.len()))?;
-    items.iter().for_each(|item| _ = SortedSet::insert(&mut draft, &item.member, item.score, limits));
     cx.reply.count(items.len());
-    algebra::store(cx, target, draft, event(cx.command.name));
+    items.into_iter().for_each(|item| SortedSet::stage(&mut batch, &item.member, item.score));
+    algebra::store(cx, target, batch.finish(limits), event(cx.command.name));
     Ok(())
 }
 

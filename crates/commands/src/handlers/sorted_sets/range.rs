@@ -152,14 +152,14 @@ fn range(cx: &mut Context, mut args: Args, fixed: Option<(By, Direction)>) -> Re
 
 fn zrangestore(cx: &mut Context, mut args: Args) -> Result<()> {
     let (target, source, query) = (args.key()?, args.key()?, Query::read(args, None, false)?);
-    let (mut draft, limits, room) =
-        (algebra::draft(cx, Kind::SortedSet), limits(cx.settings()), Room::store(cx.keys.env, Kind::SortedSet));
+    let (mut batch, limits, room) =
+        (algebra::batch(cx, Kind::SortedSet), limits(cx.settings()), Room::store(cx.keys.env, Kind::SortedSet));
     let set = cx.keys.read::<SortedSet>(source)?.unwrap_or_default();
     let members = set.range(query.ranks(set));
     room.check_for_draft(members.clone().map(|one| one.member.len()))?;
     cx.reply.count(members.len());
-    members.for_each(|one| _ = SortedSet::insert(&mut draft, one.member, one.score, limits));
-    algebra::store(cx, target, draft, event("zrangestore"));
+    members.for_each(|one| SortedSet::stage(&mut batch, one.member, one.score));
+    algebra::store(cx, target, batch.finish(limits), event("zrangestore"));
     Ok(())
 }
 

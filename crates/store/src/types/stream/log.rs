@@ -124,9 +124,13 @@ impl Log {
         Entries { nodes: &self.nodes, place: inside.or_else(at_back), ids, toward }
     }
 
-    /// The greatest ID that belongs to the same node as `id`. A snapshot keeps the nodes as they are.
-    pub fn node_end(&self, id: StreamId) -> Option<StreamId> {
-        self.node_for(id).map(|at| self.nodes[at].last)
+    /// A snapshot keeps the nodes as they are.
+    pub fn nodes(&self) -> impl Iterator<Item = NodeView<'_>> {
+        self.nodes.iter().map(|node| NodeView {
+            entries: self.range(node.base..=node.last, End::Back),
+            count: node.buffer.count(),
+            size: node.size(),
+        })
     }
 
     /// The first node that can hold `id` or a greater one.
@@ -230,6 +234,13 @@ impl Log {
         }
         Some(self.entries_added - self.len as u64 + u64::from(id == first_id))
     }
+}
+
+pub struct NodeView<'a> {
+    pub entries: Entries<'a>,
+    pub count: usize,
+    /// In bytes.
+    pub size: usize,
 }
 
 #[derive(Clone)]

@@ -10,7 +10,7 @@ mod node;
 
 pub use self::group::{Consumer, Delivery, Group, Pending};
 pub use self::id::StreamId;
-pub use self::log::{Entries, Keep, Limits, Log, Precision};
+pub use self::log::{Entries, Keep, Limits, Log, NodeView, Precision};
 pub use self::node::{Field, StreamEntry};
 use super::Type;
 pub use super::sequence::End;
