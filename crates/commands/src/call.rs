@@ -1,6 +1,6 @@
 //! A command with its words.
 
-use keyspace::ShardCell;
+use keyspace::{Key, ShardCell};
 use services::spec::{Group, Positions, Request};
 use services::words::{OwnedWords, Words};
 use store::{KeyHash, KeyHasher, Kind, MAX_PACKED};
@@ -65,15 +65,23 @@ impl<'a> Call<'a> {
         self.command.keys.iter().flat_map(|spec| spec.positions(self.words)).collect()
     }
 
-    /// Visits the hash of each key.
+    #[inline]
+    pub fn for_each_key(self, hasher: &KeyHasher, mut visit: impl FnMut(Key<'a>)) {
+        if self.command.has_one_key {
+            return self
+                .words
+                .get(self.command.first_key)
+                .into_iter()
+                .for_each(|name| visit(Key { name, hash: self.hash }));
+        }
+        for name in self.key_positions().into_iter().filter_map(|position| self.words.get(position)) {
+            visit(Key::new(name, hasher));
+        }
+    }
+
     #[inline]
     pub fn for_each_hash(self, hasher: &KeyHasher, mut visit: impl FnMut(KeyHash)) {
-        if self.command.has_one_key {
-            return visit(self.hash);
-        }
-        for key in self.key_positions().into_iter().filter_map(|position| self.words.get(position)) {
-            visit(hasher.hash(key));
-        }
+        self.for_each_key(hasher, |key| visit(key.hash));
     }
 }
 

@@ -271,10 +271,10 @@ impl<'a> Context<'a> {
         // What a script reads is remembered command by command.
         let is_read = call.command.is(Flags::READONLY) && call.command.group != Group::Scripting;
         if is_read && caller.tracking.contains(TrackingFlags::REMEMBER_READS) {
-            for name in call.key_positions().into_iter().filter_map(|position| call.words.get(position)) {
-                let (env, key) = (self.keys.env, self.keys.key(name));
-                self.keys.shard(key.hash).observers.readers.remember(&env, name, caller.client);
-            }
+            let env = self.keys.env;
+            call.for_each_key(&env.services.hasher, |key| {
+                self.keys.shard(key.hash).observers.readers.remember(&env, key.name, caller.client);
+            });
         }
         if let Some(session) = session.filter(|_| is_outermost && call.command.parent() != Some("client")) {
             session.end_caching_exception();

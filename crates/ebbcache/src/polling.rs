@@ -10,7 +10,7 @@ use engine::Worker;
 
 use crate::cgroup;
 
-const PATIENCE: Duration = Duration::from_micros(50);
+const PATIENCE: Duration = Duration::from_micros(100);
 /// How many requests in a row must have come within that time. Each failure doubles it, and successes wear it down.
 const STREAK: std::ops::RangeInclusive<u32> = 16..=4096;
 /// A quota can be given to a container while it runs.
@@ -55,10 +55,9 @@ impl Polling {
             return;
         }
         let (start, mut has_news) = (Instant::now(), false);
-        if self.record.pays() && !self.has_quota(start) {
-            while !has_news && start.elapsed() < PATIENCE {
-                has_news = worker.poll(Duration::ZERO);
-            }
+        let polls = self.record.pays() && !self.has_quota(start);
+        while polls && !has_news && start.elapsed() < PATIENCE {
+            has_news = worker.poll(Duration::ZERO);
         }
         let was_quick = has_news || (worker.poll(wait) && start.elapsed() < PATIENCE);
         self.record.note(was_quick);

@@ -158,9 +158,10 @@ mod tests {
         let (unix, data) = (UnixStream::pair().unwrap(), vec![0; 50_000]);
         let pairs: [(socket2::Socket, socket2::Socket); 2] =
             [(tcp.0.into(), tcp.1.into()), (unix.0.into(), unix.1.into())];
+        let settings = settings::Settings { maxmemory: 128 << 20, ..Default::default() };
         for (mut client, own) in pairs {
             own.set_nonblocking(true).unwrap();
-            let shared = Sockets { registries: [].into(), limit: BufferLimit::new(&Default::default()) };
+            let shared = Sockets { registries: [].into(), limit: BufferLimit::new(&settings) };
             let mut socket = Socket::new(own, shared.into());
             assert_eq!(socket.kernel_bytes(), 0);
             let sent: usize = std::iter::repeat_with(|| socket.send(&[IoSlice::new(&data)]).unwrap())

@@ -277,8 +277,11 @@ impl<'e> Runner<'e> {
 
     /// Runs the parts that are waiting for a shard, if it is free.
     pub fn run_parts(&mut self, id: ShardId) {
-        self.lease_anew(&[id]);
-        self.release();
+        if self.try_lock(&[id]) {
+            self.advance();
+            // Each part has shown its figures.
+            self.unlock(|_| true);
+        }
     }
 
     /// Runs the parts that other loops have published for this one's shard. Nothing may be leased.
@@ -332,6 +335,7 @@ impl<'e> Runner<'e> {
     /// Lets go of all shards but these.
     pub fn keep_only(&mut self, shards: &[ShardId]) {
         if self.leases.len() > shards.len() {
+            self.show_figures();
             self.unlock(|id| !shards.contains(&id));
         }
     }
@@ -339,6 +343,7 @@ impl<'e> Runner<'e> {
     #[inline]
     pub fn release(&mut self) {
         if !self.leases.is_empty() {
+            self.show_figures();
             self.unlock(|_| true);
             self.is_at_barrier = false;
             self.view.stand_at(&self.cursor);
@@ -346,7 +351,6 @@ impl<'e> Runner<'e> {
     }
 
     fn unlock(&mut self, is_unwanted: impl Fn(ShardId) -> bool) {
-        self.show_figures();
         let (server, env) = (&self.engine.server, self.view.env());
         server.journal.flush(&env);
         env.announce_changed_keys();

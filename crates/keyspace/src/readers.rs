@@ -14,6 +14,8 @@ const PER_READER: usize = 12;
 /// The tables may take one part in this many of `maxmemory`.
 const MEMORY_SHARE: usize = 10;
 
+/// Most lie in the table itself, which spares a cache miss.
+type Name = SmallVec<[u8; 24]>;
 /// In ascending order.
 type Ids = SmallVec<[ClientId; 2]>;
 
@@ -21,7 +23,7 @@ type Ids = SmallVec<[ClientId; 2]>;
 pub struct Readers {
     /// The client whose command is running, if it does not want to hear of its own changes.
     pub author: Option<ClientId>,
-    table: Map<Box<[u8]>, Ids>,
+    table: Map<Name, Ids>,
     items: usize,
     bytes: usize,
     /// The keys and bytes that the totals of all shards include.
@@ -54,11 +56,11 @@ impl Readers {
     }
 
     pub fn remember(&mut self, env: &Env, key: &[u8], reader: ClientId) {
-        if !self.table.contains_key(key) {
-            self.table.insert(key.into(), Ids::new());
+        let index = self.table.get_index_of(key).unwrap_or_else(|| {
             self.account(1, key.len() as isize, 0);
-        }
-        let ids = &mut self.table[key];
+            self.table.insert_full(key.into(), Ids::new()).0
+        });
+        let ids = &mut self.table[index];
         if let Err(place) = ids.binary_search(&reader) {
             ids.insert(place, reader);
             self.account(0, 0, 1);
