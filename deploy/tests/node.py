@@ -191,7 +191,7 @@ class Release:
         """Of every container that the namespace has had and the node still knows."""
         files = sorted(Path("/var/log/pods").glob(f"{self.namespace}_*/*/*.log"))
         lines = [(line, file.parent.parent.name.split("_")[1]) for file in files for line in file.open()]
-        return "".join(f"{pod} {line.split(' ', 3)[3]}" for line, pod in sorted(lines)[-300:])
+        return "".join(f"{pod} {line.split(' ', 3)[3]}" for line, pod in sorted(lines)[-100:])
 
     def remove(self):
         self.kubectl("delete", "statefulsets,deployments,jobs,roles", "--all", "--wait=false")

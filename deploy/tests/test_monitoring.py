@@ -67,6 +67,7 @@ def prometheus(tmp_path_factory):
         server(7001, *small, "--metrics-port", 9121, "--maxmemory-policy", "allkeys-lru"),
         server(7002, *small, "--metrics-port", 9122, "--maxclients", 2),
         server(7003, *small, "--metrics-port", 9123, "--metrics-prefixes", "1"),
+        server(7004, *small, "--replicaof", "127.0.0.1", 7003),
         background(
             *"prometheus --config.file=config --web.listen-address=127.0.0.1:9090 --storage.tsdb.path=data".split(),
             cwd=home,
@@ -116,6 +117,34 @@ def test_alerts_that_a_sound_server_never_raises_match_at_a_lower_threshold(prom
     (expression,) = [rule["expr"] for rule in RULES if rule["alert"] == name]
     assert not query(expression)
     assert len(query(expression.replace(threshold, lowered))) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "series", "healthy", "troubled"),
+    [
+        ("NoPrimary", "failover_serving", "1x40", "0x40"),
+        ("NoStandby", "failover_standbys", "1x25 0x5 1x10", "0x40"),
+        ("FailingOverOften", "failover_epoch", "1x20 2 3x20", "1+1x40"),
+        ("ReplicaLinkDown", "replication_link_up", "1x40", "0x40"),
+        ("ReplicaLagging", "replication_lag_seconds", "1x40", "9x40"),
+        ("ReplicaLagging", "replication_lag_bytes", "2000000x40", "9000000x40"),
+    ],
+)
+def test_alerts_on_roles_and_lag(tmp_path, name, series, healthy, troubled):
+    def case(values, count):
+        given = {series: values, "replication_offset_bytes": "0+30000000x40"}
+        labels = '{job="ebbcache", instance="pod", cache="cache"}'
+        firing = f'count(ALERTS{{alertname="Ebbcache{name}", alertstate="firing"}}) or vector(0)'
+        return {
+            "interval": "30s",
+            "input_series": [{"series": f"ebbcache_{it}{labels}", "values": given[it]} for it in given],
+            "promql_expr_test": [
+                {"expr": firing, "eval_time": "15m", "exp_samples": [{"labels": "{}", "value": count}]}
+            ],
+        }
+
+    tests = {"rule_files": [str(CHART / "files/alerts.yaml")], "tests": [case(healthy, 0), case(troubled, 1)]}
+    run("promtool", "test", "rules", write_files(tmp_path, {"tests": json.dumps(tests)}) / "tests")
 
 
 def test_a_missing_pod_counts_as_down(prometheus):

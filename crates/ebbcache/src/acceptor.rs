@@ -12,6 +12,7 @@ use crate::listeners::Listener;
 use crate::process::Process;
 use crate::signals::Signals;
 use crate::socket::Socket;
+use crate::standbys::Door;
 use crate::tls::Handshakes;
 
 const HOUSEKEEPING: Duration = Duration::from_millis(100);
@@ -40,7 +41,7 @@ impl<'p> Acceptor<'p> {
     /// Returns when the server should stop. No connection reaches the engine after that.
     pub fn run(mut self) -> anyhow::Result<()> {
         let mut events = Events::with_capacity(16);
-        while !self.process.is_shutdown_requested() && !self.signals.attend(self.engine) {
+        while !self.should_stop() {
             if self.last_reload.elapsed() >= RELOAD_INTERVAL {
                 self.last_reload = Instant::now();
                 self.follow_files();
@@ -56,6 +57,18 @@ impl<'p> Acceptor<'p> {
         }
         log::info!("Shutting down");
         Ok(())
+    }
+
+    /// With standbys, a signal first has another copy take over.
+    fn should_stop(&mut self) -> bool {
+        let is_signalled = self.signals.attend(self.engine);
+        let may_stop = self.process.standbys.as_ref().map_or(is_signalled, |standbys| {
+            if is_signalled {
+                standbys.leave();
+            }
+            standbys.view().has_left
+        });
+        may_stop || self.process.is_shutdown_requested()
     }
 
     fn follow_files(&self) {
@@ -88,8 +101,19 @@ impl<'p> Acceptor<'p> {
     }
 
     fn accept(&mut self, listener: &Listener, settings: &Settings) -> io::Result<()> {
-        let sockets = &self.process.sockets;
-        let accept = || listener.accept(settings).map(|(socket, peer)| (Socket::new(socket, sockets.clone()), peer));
+        let (sockets, standbys) = (&self.process.sockets, self.process.standbys.as_ref());
+        if !listener.is_direct && standbys.is_some_and(|standbys| standbys.view().door == Door::Wait) {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        let accept = || {
+            let (socket, peer) = listener.accept(settings)?;
+            let socket = match standbys.filter(|_| !peer.is_unix) {
+                Some(standbys) => standbys.screen(socket, &peer, listener.is_direct),
+                None => Some(socket),
+            };
+            // For this server it is as if the client had gone again.
+            Ok((Socket::new(socket.ok_or(ErrorKind::ConnectionAborted)?, sockets.clone()), peer))
+        };
         if !listener.is_tls {
             return accept().map(|(socket, peer)| self.engine.accept(Box::new(socket), peer));
         }

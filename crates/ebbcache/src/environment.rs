@@ -26,6 +26,8 @@ const DEFAULT_SCHEDULE: [(u64, u64); 3] = [(3600, 1), (300, 100), (60, 10_000)];
 
 pub struct Environment {
     cgroup_limit: Mutex<Option<usize>>,
+    /// What the smallest standby can hold.
+    ceiling: Mutex<Option<usize>>,
     shards: usize,
     /// How many clients the limit on open files leaves room for.
     descriptors: usize,
@@ -53,6 +55,7 @@ impl Environment {
         let reserved = SPARE_DESCRIPTORS + DESCRIPTORS_PER_SHARD * shards + metrics::descriptors(settings);
         Self {
             cgroup_limit: Mutex::new(limit),
+            ceiling: Mutex::default(),
             shards,
             descriptors: open_files.saturating_sub(reserved + tls::descriptors(shards)).max(1),
             began_without_maxmemory: settings.maxmemory == 0,
@@ -67,12 +70,21 @@ impl Environment {
         limit.is_ok_and(|limit| std::mem::replace(&mut *self.cgroup_limit.lock(), limit) != limit)
     }
 
+    /// Returns whether it has changed.
+    pub fn set_ceiling(&self, ceiling: Option<usize>) -> bool {
+        std::mem::replace(&mut *self.ceiling.lock(), ceiling) != ceiling
+    }
+
     /// Derives afresh all that was not given, and logs what is new about it.
     pub fn fit(&self, settings: &mut Settings) {
         settings.forget_derived();
         settings.shards = self.shards;
         let limit = *self.cgroup_limit.lock();
         let mut report = fit_memory(settings, limit);
+        if let Some(ceiling) = self.ceiling.lock().filter(|&ceiling| !(1..=ceiling).contains(&settings.maxmemory)) {
+            settings.maxmemory = ceiling;
+            report.push((log::Level::Info, format!("maxmemory is lowered to {}, to fit a standby", shown(ceiling))));
+        }
         let mut lower_maxclients = |settings: &mut Settings, most: usize, level, why: &str| {
             if most < settings.maxclients {
                 settings.maxclients = most;

@@ -20,6 +20,8 @@ pub struct Listener {
     /// The address, for people.
     pub name: String,
     pub is_tls: bool,
+    /// It is on `failover-port`.
+    pub is_direct: bool,
     /// Of a Unix socket, removed when this is dropped.
     path: Option<PathBuf>,
 }
@@ -39,6 +41,9 @@ impl Listeners {
         if let Some(path) = settings.unixsocket.as_ref().map(|path| settings.dir.join(path)) {
             listeners
                 .add(open_unix(settings, &path).with_context(|| format!("cannot listen on {}", path.display()))?)?;
+        }
+        if settings.failover_lease.is_some() {
+            listeners.add_tcp(settings, settings.failover_port, settings.tls_replication, true)?;
         }
         ensure!(!listeners.open.is_empty(), "there is nothing to listen on: see port, tls-port, bind and unixsocket");
         Ok(listeners)
@@ -68,13 +73,15 @@ impl Listeners {
     /// Of the TCP listeners, `kinds` says whether those with TLS are meant, those without, or both. The old ones close
     /// first, since a new address may overlap them.
     fn reopen(&mut self, settings: &Settings, kinds: &[bool]) -> anyhow::Result<()> {
-        self.open.retain(|listener| listener.path.is_some() || !kinds.contains(&listener.is_tls));
-        for &is_tls in kinds {
-            for mut listener in open_tcp(settings, port(settings, is_tls))? {
-                listener.is_tls = is_tls;
-                listener.name += if is_tls { " (TLS)" } else { "" };
-                self.add(listener)?;
-            }
+        self.open.retain(|listener| listener.path.is_some() || listener.is_direct || !kinds.contains(&listener.is_tls));
+        kinds.iter().try_for_each(|&is_tls| self.add_tcp(settings, port(settings, is_tls), is_tls, false))
+    }
+
+    fn add_tcp(&mut self, settings: &Settings, port: u16, is_tls: bool, is_direct: bool) -> anyhow::Result<()> {
+        for mut listener in open_tcp(settings, port)? {
+            (listener.is_tls, listener.is_direct) = (is_tls, is_direct);
+            listener.name += if is_tls { " (TLS)" } else { "" };
+            self.add(listener)?;
         }
         Ok(())
     }
@@ -145,7 +152,7 @@ fn bind(address: &SockAddr, name: String) -> io::Result<Listener> {
         socket.set_only_v6(true)?;
     }
     socket.bind(address)?;
-    Ok(Listener { socket, name, is_tls: false, path: None })
+    Ok(Listener { socket, name, is_tls: false, is_direct: false, path: None })
 }
 
 impl Listener {

@@ -17,6 +17,7 @@ mod signals;
 mod snapshots;
 mod socket;
 mod socket_memory;
+mod standbys;
 mod systemd;
 mod tls;
 mod tools;

@@ -16,6 +16,7 @@ use crate::environment::{self, Environment};
 use crate::listeners::Listeners;
 use crate::socket::{Sockets, WAKER};
 use crate::socket_memory::BufferLimit;
+use crate::standbys::Standbys;
 use crate::tls::Certificates;
 use crate::{allocator, locale, logging, snapshots, socket};
 
@@ -25,6 +26,7 @@ pub struct Process {
     pub certificates: Certificates,
     pub listeners: Mutex<Listeners>,
     locale: locale::CurrentLocale,
+    pub standbys: Option<Standbys>,
     pub backend: IoBackend,
     started: Instant,
     loop_wakers: Vec<Waker>,
@@ -46,6 +48,7 @@ impl Process {
             certificates: Certificates::load(settings)?,
             listeners: Listeners::open(settings, main.registry().try_clone()?)?.into(),
             locale: locale::CurrentLocale::new(settings)?,
+            standbys: Standbys::new(settings)?,
             backend: snapshots::choose_backend(settings.io_backend)?,
             started,
             loop_wakers: loops.iter().map(waker).collect::<io::Result<_>>()?,
@@ -53,6 +56,10 @@ impl Process {
             is_shutdown_requested: AtomicBool::new(false),
             statm,
         })
+    }
+
+    pub fn wake_main(&self) {
+        self.main_waker.wake().expect("an eventfd takes a write");
     }
 
     pub fn is_shutdown_requested(&self) -> bool {
@@ -133,8 +140,12 @@ impl Host for Process {
         self.sockets.limit.configure(settings);
     }
 
+    fn is_ready_for_its_role(&self) -> Option<bool> {
+        self.standbys.as_ref().map(|standbys| standbys.view().is_ready)
+    }
+
     fn request_shutdown(&self) {
         self.is_shutdown_requested.store(true, Ordering::Release);
-        self.main_waker.wake().expect("an eventfd takes a write");
+        self.wake_main();
     }
 }

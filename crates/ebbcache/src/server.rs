@@ -15,7 +15,7 @@ use crate::process::Process;
 use crate::signals::Signals;
 use crate::snapshots::{self, Load};
 use crate::socket::Epoll;
-use crate::{allocator, logging, metrics, pinning, replica, systemd};
+use crate::{allocator, logging, metrics, pinning, replica, standbys, systemd};
 
 pub fn run(mut settings: Settings) -> anyhow::Result<()> {
     allocator::tune();
@@ -31,16 +31,16 @@ pub fn run(mut settings: Settings) -> anyhow::Result<()> {
     }
 
     let polls = (0..settings.shards).map(|_| Poll::new()).collect::<Result<Vec<_>, _>>()?;
-    let process = Arc::new(Process::new(&settings, environment, &poll, &polls)?);
-    let outcome = serve(&settings, &process, (poll, signals), polls);
-    // The engine keeps the process for ever, and a Unix socket's file must go.
+    let process = Box::leak(Box::new(Arc::new(Process::new(&settings, environment, &poll, &polls)?)));
+    let outcome = serve(&settings, process, (poll, signals), polls);
+    // The process is never dropped, and a Unix socket's file must go.
     process.listeners.lock().open.clear();
     outcome
 }
 
 fn serve(
     settings: &Settings,
-    process: &Arc<Process>,
+    process: &'static Arc<Process>,
     (poll, signals): (Poll, Signals),
     polls: Vec<Poll>,
 ) -> anyhow::Result<()> {
@@ -48,7 +48,8 @@ fn serve(
     let engine: &Engine = Box::leak(Box::new(Engine::new(settings.clone(), process.clone(), rand::random())));
     engine.load_users()?;
     let load = Load::open(engine)?;
-    metrics::start(engine, settings)?;
+    standbys::start(engine, process)?;
+    metrics::start(engine, process.standbys.as_ref(), settings)?;
     let pidfile = settings.pidfile.as_ref().map(|path| settings.dir.join(path));
     if let Some(path) = &pidfile
         && let Err(error) = std::fs::write(path, format!("{}\n", std::process::id()))

@@ -83,7 +83,8 @@ impl Standby {
         if is_overtaken || cx.store.record().is_none_or(|record| record.primary != *primary) {
             return;
         }
-        if beat.history.is_some() {
+        // One that is about to stop has no use for a new copy, and would have to drop its own for it.
+        if beat.history.is_some() && (!cx.is_leaving || Self::is_on_record(cx)) {
             (self.history, self.duty) = (beat.history, Duty::Follow(primary.address));
         }
         self.promised_until = if beat.resigns { cx.now } else { cx.now + PROMISE };

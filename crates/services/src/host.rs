@@ -67,6 +67,11 @@ pub trait Host: Send + Sync {
     /// Makes the C library follow that order on the calling thread. Lua compares strings through it.
     fn collate_on_this_thread(&self) {}
 
+    /// If the host is the one that decides whether this server is a primary or a replica: whether it is a good one.
+    fn is_ready_for_its_role(&self) -> Option<bool> {
+        None
+    }
+
     /// Asks for the server to be shut down.
     fn request_shutdown(&self);
 }

@@ -219,6 +219,16 @@ settings! {
         /// Seconds since its last acknowledgement for which a replica counts as in touch. 0 turns the check off.
         min_replicas_max_lag: u64 = "10", Integer(0, INT_MAX), "min-slaves-max-lag";
     }
+    "Failover on Kubernetes" {
+        /// The Lease that names this cache's primary. Empty turns failover off. The Helm chart sets this and the next.
+        failover_lease: Option<String> = "", Text, [START_ONLY];
+        /// The Services that the primary points at itself.
+        failover_services: Vec<String> = "", Words("names", is_address), [START_ONLY];
+        /// The port on which each copy answers for itself, and takes heartbeats by UDP.
+        failover_port: u16 = "6380", Integer(1, 65535), [START_ONLY];
+        /// The most seconds after SIGTERM that a primary goes on serving while it has nobody to hand over to.
+        failover_timeout: u64 = "30", Integer(0, INT_MAX);
+    }
     "Monitoring" {
         /// The port of `/metrics`, `/livez` and `/readyz`, on the addresses that `bind` has at start. 0 turns it off.
         metrics_port: u16 = "0", Integer(0, 65535), [START_ONLY];

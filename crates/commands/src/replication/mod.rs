@@ -26,7 +26,7 @@ use rand::{RngExt, SeedableRng};
 use replication::{Feed, ReplicationId, Request, Wishes};
 use services::clients::{Activity, ClientId, Party};
 use services::replicas::Role;
-use services::{Env, Services, ShardId};
+use services::{Env, Peer, Services, ShardId};
 use settings::Address;
 pub use status::{LinkState, LinkStatus, Status};
 pub use transfer::Transfer;
@@ -169,17 +169,17 @@ impl<'s> Replication<'s> {
     /// Subscribers and tracking clients may have missed something, and would not know.
     fn tell_of_new_role(self) {
         self.services.tracking.invalidate_all(&self.services.settings());
-        self.dismiss(Activity::is_subscriber);
+        self.dismiss(|_, activity| activity.is_subscriber());
     }
 
-    /// Closes every ordinary client between replies: what has run is answered, and nothing else of it will run.
-    pub fn close_clients(self) {
-        self.dismiss(|activity| activity.party == Party::Client);
+    /// Closes the chosen ones of the ordinary clients between replies: what has run is answered, and nothing else of it will run.
+    pub fn close_clients(self, is_chosen: impl Fn(&Peer) -> bool) {
+        self.dismiss(|peer, activity| activity.party == Party::Client && is_chosen(peer));
     }
 
-    fn dismiss(self, is_chosen: impl Fn(&Activity) -> bool) {
+    fn dismiss(self, is_chosen: impl Fn(&Peer, &Activity) -> bool) {
         let clients = self.services.clients.list().into_iter();
-        clients.filter(|client| is_chosen(&client.activity.lock())).for_each(|client| client.dismiss());
+        clients.filter(|client| is_chosen(&client.peer, &client.activity.lock())).for_each(|client| client.dismiss());
     }
 
     /// From that uptime on, a primary holds all commands that touch data, until it is given a later one or `None`.

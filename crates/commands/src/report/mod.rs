@@ -86,10 +86,12 @@ impl<'e> Report<'e> {
             (self.server.services.clients.count() >= self.server.services.settings().maxclients, "at maxclients"),
             (is_stalled, "a shard is stalled"),
         ];
-        reasons
-            .into_iter()
-            .find_map(|(holds, reason)| holds.then_some(reason))
-            .or_else(|| self.server.replication().unready_reason())
+        reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason)).or_else(|| {
+            match self.server.services.host.is_ready_for_its_role() {
+                Some(is_ready) => (!is_ready).then_some("neither the primary nor a standby in sync"),
+                None => self.server.replication().unready_reason(),
+            }
+        })
     }
 
     pub fn replication(&self) -> crate::replication::Status {

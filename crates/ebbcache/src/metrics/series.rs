@@ -10,6 +10,8 @@ use prometheus::proto::MetricType::{self, COUNTER, GAUGE, HISTOGRAM};
 use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily};
 use settings::{Named, Settings};
 
+use crate::standbys::{Door, Standbys};
+
 /// A name, its help, and how to get its value.
 type Row<T> = (&'static str, &'static str, fn(&T) -> f64);
 
@@ -250,6 +252,18 @@ impl Families {
         );
     }
 
+    fn failover(&mut self, standbys: &Standbys) {
+        let view = standbys.view().clone();
+        let (epoch, count) = view.record.map_or((0, 0), |record| (record.epoch, record.standbys.len()));
+        for (name, help, value) in [
+            ("failover_serving", "1 while this copy serves as the primary.", (view.door == Door::Open).into()),
+            ("failover_standbys", "Standbys that the Lease records as in sync.", count as f64),
+            ("failover_epoch", "Counts the changes of primary.", epoch.into()),
+        ] {
+            self.add(name, help, [sample(&[("cache", standbys.lease())], value)]);
+        }
+    }
+
     fn snapshots(&mut self, report: &Report) {
         let status = report.persistence();
         let took = status.last_duration.unwrap_or_default().as_secs_f64();
@@ -264,7 +278,7 @@ impl Families {
     }
 }
 
-pub fn render(engine: &Engine) -> String {
+pub fn render(engine: &Engine, standbys: Option<&Standbys>) -> String {
     let (mut families, report, settings) = (Families::default(), engine.report(), engine.settings());
     families.server(engine, &report, &settings);
     families.commands(&report, &settings);
@@ -276,5 +290,6 @@ pub fn render(engine: &Engine) -> String {
     families.clients(&report, &settings);
     families.snapshots(&report);
     families.replication(&report);
+    standbys.into_iter().for_each(|standbys| families.failover(standbys));
     TextEncoder::new().encode_to_string(&families.0).expect("every family has a name and a sample")
 }

@@ -20,6 +20,39 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} runs but refuses clients; /readyz says why"
+      - alert: EbbcacheNoPrimary
+        expr: max by (job, cache) (ebbcache_failover_serving{job="ebbcache"}) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No copy of {{ $labels.cache }} serves; their logs say why"
+      - alert: EbbcacheNoStandby
+        expr: max by (job, cache) (ebbcache_failover_standbys{job="ebbcache"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cache }} has no standby in sync, so it would not survive a crash"
+      - alert: EbbcacheFailingOverOften
+        expr: max by (job, cache) (changes(ebbcache_failover_epoch{job="ebbcache"}[30m])) > 4
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cache }} has changed its primary {{ $value }} times in half an hour"
+      - alert: EbbcacheReplicaLinkDown
+        expr: ebbcache_replication_link_up{job="ebbcache"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not follow its primary; INFO replication says why"
+      # A replica acknowledges once a second, so it is behind if it lacks more than the last few seconds of the stream.
+      - alert: EbbcacheReplicaLagging
+        expr: >-
+          ebbcache_replication_lag_seconds{job="ebbcache"} > 5
+          or ebbcache_replication_lag_bytes{job="ebbcache"}
+          > on (job, instance) group_left () 5 * deriv(ebbcache_replication_offset_bytes{job="ebbcache"}[1m]) + 2^20
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The replica {{ $labels.replica }} is more than five seconds behind {{ $labels.instance }}"
       # A full cache is normal, unless nothing can be evicted.
       - alert: EbbcacheMemoryFull
         expr: >-

@@ -93,6 +93,10 @@ enable-module-command: {pattern: ".*", hint: ""}
 enable-protected-configs: {pattern: "no|yes|local", hint: "it takes no, yes, local"}
 events-per-io-thread: {pattern: ".*", hint: ""}
 extended-redis-compatibility: {pattern: ".*", hint: ""}
+failover-lease: {pattern: ".*", hint: "it takes text"}
+failover-port: {pattern: "[-+]?[0-9]+", hint: "it takes 1 to 65535"}
+failover-services: {pattern: ".*", hint: "it takes names"}
+failover-timeout: {pattern: "[-+]?[0-9]+", hint: "it takes 0 or more"}
 gopher-enabled: {pattern: "no", hint: "there is no Gopher server"}
 hash-max-listpack-entries: {pattern: "[-+]?[0-9]+", hint: "it takes 0 or more"}
 hash-max-listpack-value: {pattern: "[0-9]+[kmg]?b?", hint: "it takes size"}
@@ -135,8 +139,9 @@ loglevel: {pattern: "debug|verbose|notice|warning|nothing", hint: "it takes debu
 lookahead: {pattern: ".*", hint: ""}
 lua-replicate-commands: {pattern: ".*", hint: ""}
 lua-time-limit: {pattern: "[-+]?[0-9]+", hint: "it takes 0 or more"}
-masterauth: {pattern: ".*", hint: ""}
-masteruser: {pattern: ".*", hint: ""}
+masterauth-file: {pattern: ".*", hint: "it takes path"}
+masterauth: {pattern: ".*", hint: "it takes text"}
+masteruser: {pattern: ".*", hint: "it takes text"}
 max-new-connections-per-cycle: {pattern: ".*", hint: ""}
 max-new-tls-connections-per-cycle: {pattern: ".*", hint: ""}
 maxclients: {pattern: "[-+]?[0-9]+", hint: "it takes 1 or more"}
@@ -147,10 +152,10 @@ maxmemory-samples: {pattern: "[-+]?[0-9]+", hint: "it takes 1 to 64"}
 maxmemory: {pattern: "[0-9]+[kmg]?b?", hint: "it takes size"}
 metrics-port: {pattern: "[-+]?[0-9]+", hint: "it takes 0 to 65535"}
 metrics-prefixes: {pattern: ".*", hint: "it takes prefixes"}
-min-replicas-max-lag: {pattern: ".*", hint: ""}
-min-replicas-to-write: {pattern: "0", hint: "there is no replication"}
-min-slaves-max-lag: {pattern: ".*", hint: ""}
-min-slaves-to-write: {pattern: "0", hint: "there is no replication"}
+min-replicas-max-lag: {pattern: "[-+]?[0-9]+", hint: "it takes 0 or more"}
+min-replicas-to-write: {pattern: "[-+]?[0-9]+", hint: "it takes 0 or more"}
+min-slaves-max-lag: {pattern: "[-+]?[0-9]+", hint: "it takes 0 or more"}
+min-slaves-to-write: {pattern: "[-+]?[0-9]+", hint: "it takes 0 or more"}
 mptcp: {pattern: ".*", hint: ""}
 no-appendfsync-on-rewrite: {pattern: ".*", hint: ""}
 notify-keyspace-events: {pattern: ".*", hint: "it takes letters of `KEAg$lshzxetdmnoc`"}
@@ -160,8 +165,8 @@ pidfile: {pattern: ".*", hint: "it takes path"}
 pin-shards: {pattern: "auto|yes|no", hint: "it takes auto, yes, no"}
 port: {pattern: "[-+]?[0-9]+", hint: "it takes 0 to 65535"}
 prefetch-batch-max-size: {pattern: ".*", hint: ""}
-primaryauth: {pattern: ".*", hint: ""}
-primaryuser: {pattern: ".*", hint: ""}
+primaryauth: {pattern: ".*", hint: "it takes text"}
+primaryuser: {pattern: ".*", hint: "it takes text"}
 proc-title-template: {pattern: ".*", hint: ""}
 propagation-error-behavior: {pattern: ".*", hint: ""}
 protected-mode: {pattern: "yes|no", hint: "it takes yes, no"}
@@ -176,28 +181,28 @@ rdma-completion-vector: {pattern: ".*", hint: ""}
 rdma-port: {pattern: "0", hint: "there is no RDMA transport"}
 rdma-rx-size: {pattern: ".*", hint: ""}
 rename-command: {pattern: "$never", hint: "commands cannot be renamed; the error gives the `user` line that denies them"}
-repl-backlog-size: {pattern: ".*", hint: ""}
-repl-backlog-ttl: {pattern: ".*", hint: ""}
+repl-backlog-size: {pattern: "[0-9]+[kmg]?b?", hint: "it takes size"}
+repl-backlog-ttl: {pattern: "[-+]?[0-9]+", hint: "it takes 0 or more"}
 repl-disable-tcp-nodelay: {pattern: ".*", hint: ""}
 repl-diskless-load: {pattern: ".*", hint: ""}
 repl-diskless-sync-delay: {pattern: ".*", hint: ""}
 repl-diskless-sync-max-replicas: {pattern: ".*", hint: ""}
 repl-diskless-sync: {pattern: ".*", hint: ""}
 repl-mptcp: {pattern: ".*", hint: ""}
-repl-ping-replica-period: {pattern: ".*", hint: ""}
-repl-ping-slave-period: {pattern: ".*", hint: ""}
-repl-timeout: {pattern: ".*", hint: ""}
-replica-announce-ip: {pattern: ".*", hint: ""}
-replica-announce-port: {pattern: ".*", hint: ""}
-replica-announced: {pattern: ".*", hint: ""}
+repl-ping-replica-period: {pattern: "[-+]?[0-9]+", hint: "it takes 1 or more"}
+repl-ping-slave-period: {pattern: "[-+]?[0-9]+", hint: "it takes 1 or more"}
+repl-timeout: {pattern: "[-+]?[0-9]+", hint: "it takes 1 or more"}
+replica-announce-ip: {pattern: ".*", hint: "it takes text"}
+replica-announce-port: {pattern: "[-+]?[0-9]+", hint: "it takes 0 to 65535"}
+replica-announced: {pattern: "yes|no", hint: "it takes yes, no"}
 replica-full-sync-buffer-limit: {pattern: ".*", hint: ""}
 replica-ignore-disk-write-errors: {pattern: ".*", hint: ""}
 replica-ignore-maxmemory: {pattern: ".*", hint: ""}
 replica-lazy-flush: {pattern: ".*", hint: ""}
-replica-priority: {pattern: ".*", hint: ""}
-replica-read-only: {pattern: ".*", hint: ""}
-replica-serve-stale-data: {pattern: ".*", hint: ""}
-replicaof: {pattern: "", hint: "there is no replication"}
+replica-priority: {pattern: "[-+]?[0-9]+", hint: "it takes 0 or more"}
+replica-read-only: {pattern: "yes|no", hint: "it takes yes, no"}
+replica-serve-stale-data: {pattern: "yes|no", hint: "it takes yes, no"}
+replicaof: {pattern: ".*", hint: "it takes host and port"}
 requirepass-file: {pattern: ".*", hint: "it takes path"}
 requirepass: {pattern: ".*", hint: "it takes text"}
 sanitize-dump-payload: {pattern: ".*", hint: ""}
@@ -214,14 +219,14 @@ shards: {pattern: "[-+]?[0-9]+", hint: "it takes 0 to 1024"}
 shutdown-on-sigint: {pattern: ".*", hint: "it takes default, save, nosave, now or force"}
 shutdown-on-sigterm: {pattern: ".*", hint: "it takes default, save, nosave, now or force"}
 shutdown-timeout: {pattern: "[-+]?[0-9]+", hint: "it takes 0 or more"}
-slave-announce-ip: {pattern: ".*", hint: ""}
-slave-announce-port: {pattern: ".*", hint: ""}
+slave-announce-ip: {pattern: ".*", hint: "it takes text"}
+slave-announce-port: {pattern: "[-+]?[0-9]+", hint: "it takes 0 to 65535"}
 slave-ignore-maxmemory: {pattern: ".*", hint: ""}
 slave-lazy-flush: {pattern: ".*", hint: ""}
-slave-priority: {pattern: ".*", hint: ""}
-slave-read-only: {pattern: ".*", hint: ""}
-slave-serve-stale-data: {pattern: ".*", hint: ""}
-slaveof: {pattern: "", hint: "there is no replication"}
+slave-priority: {pattern: "[-+]?[0-9]+", hint: "it takes 0 or more"}
+slave-read-only: {pattern: "yes|no", hint: "it takes yes, no"}
+slave-serve-stale-data: {pattern: "yes|no", hint: "it takes yes, no"}
+slaveof: {pattern: ".*", hint: "it takes host and port"}
 slot-migration-max-failover-repl-bytes: {pattern: ".*", hint: ""}
 slowlog-entry-max-argc: {pattern: ".*", hint: ""}
 slowlog-entry-max-string-len: {pattern: ".*", hint: ""}
@@ -248,9 +253,9 @@ tls-ca-cert-file: {pattern: ".*", hint: "it takes path"}
 tls-cert-file: {pattern: ".*", hint: "it takes path"}
 tls-ciphers: {pattern: ".*", hint: ""}
 tls-ciphersuites: {pattern: ".*", hint: "it takes text"}
-tls-client-cert-file: {pattern: ".*", hint: ""}
-tls-client-key-file-pass: {pattern: ".*", hint: ""}
-tls-client-key-file: {pattern: ".*", hint: ""}
+tls-client-cert-file: {pattern: ".*", hint: "it takes path"}
+tls-client-key-file-pass: {pattern: ".*", hint: "it takes text"}
+tls-client-key-file: {pattern: ".*", hint: "it takes path"}
 tls-cluster: {pattern: ".*", hint: ""}
 tls-dh-params-file: {pattern: ".*", hint: ""}
 tls-key-file-pass: {pattern: ".*", hint: "it takes text"}
@@ -258,7 +263,7 @@ tls-key-file: {pattern: ".*", hint: "it takes path"}
 tls-port: {pattern: "[-+]?[0-9]+", hint: "it takes 0 to 65535"}
 tls-prefer-server-ciphers: {pattern: "yes|no", hint: "it takes yes, no"}
 tls-protocols: {pattern: ".*", hint: "it takes TLSv1.2 or TLSv1.3"}
-tls-replication: {pattern: ".*", hint: ""}
+tls-replication: {pattern: "yes|no", hint: "it takes yes, no"}
 tls-session-cache-size: {pattern: "[-+]?[0-9]+", hint: "it takes 0 or more"}
 tls-session-cache-timeout: {pattern: ".*", hint: ""}
 tls-session-caching: {pattern: "yes|no", hint: "it takes yes, no"}

@@ -1,0 +1,277 @@
+"""Standbys on a real kubelet, under writing clients.
+
+Pauses are printed (`-s`) and not asserted, since they depend on the machine's load. EVENTS=n adds that many at random.
+"""
+
+import collections
+import contextlib
+import os
+import random
+import subprocess
+import time
+
+import pytest
+import redis
+from node import NO_RETRY, Release, api_server_down, frozen, manifest
+from support import DEPLOY, certificate, eventually, fill, http_status, pipelined, run
+from writers import never_two_primaries, writing
+
+RELEASED = "4ebe298"
+KEYS = range(20_000)
+
+
+def holder(release, cache="cache-ebbcache-0"):
+    return release.get("lease", cache)["spec"]["holderIdentity"]
+
+
+def roles(release):
+    """The primary and a standby, once all copies are in sync."""
+
+    def find():
+        pods, name = release.pods(), holder(release)
+        pods.sort(key=lambda pod: pod.name != name)
+        with contextlib.suppress(redis.RedisError):
+            is_ready = all(pod.address and http_status(9121, "/readyz", pod.address) == 200 for pod in pods)
+            return is_ready and pods[0].client(6380, **NO_RETRY).role()[0] == b"master" and pods[:2]
+
+    release.settle()
+    return eventually(find)
+
+
+def warm_up(release):
+    assert all(pipelined(release.client(), [("SET", key, key) for key in KEYS]))
+
+
+def assert_warm(client):
+    assert client.mget(KEYS) == [str(key).encode() for key in KEYS]
+
+
+def roll_out(release, *_):
+    release.deploy({"podAnnotations": {"turn": str(random.random())}})
+
+
+def drain(release, primary, _):
+    """A drain evicts the node's pods, as far as their budget allows."""
+
+    def evict(pod):
+        path = f"/api/v1/namespaces/{release.namespace}/pods/{pod.name}/eviction"
+        release.create(manifest("Eviction", pod.name, "policy/v1"), f"--raw={path}")
+
+    others = [pod for pod in release.pods() if pod.name != primary.name]
+    eventually(lambda: release.get("pdb", "cache-ebbcache-cache")["status"]["disruptionsAllowed"])
+    evict(primary)
+    with pytest.raises(AssertionError, match="disruption budget"):
+        evict(others[0])
+
+
+def delete_primary(release, primary, _):
+    release.kubectl("delete", "pod", primary.name)
+
+
+def delete_standby(release, _, standby):
+    release.kubectl("delete", "pod", standby.name)
+
+
+def delete_all(release, *_):
+    release.kubectl("delete", "pods", "--selector=app.kubernetes.io/component=cache")
+
+
+def killing(index):
+    def kill(release, *pods):
+        pod = pods[index]
+        pod.kill()
+        restarts = {pod.name: pod.status["restartCount"] + 1}
+        eventually(lambda: any(restarts.get(it.name) == it.status["restartCount"] for it in release.pods()), pause=0.5)
+
+    return kill
+
+
+def lasting(index, fault, seconds=3):
+    def event(_, *pods):
+        with fault(pods[index]):
+            time.sleep(seconds)
+
+    return event
+
+
+# These lose nothing.
+GENTLE = {
+    "rollout": roll_out,
+    "drain": drain,
+    "primary deleted": delete_primary,
+    "standby deleted": delete_standby,
+    "all deleted": delete_all,
+    "standby killed": killing(1),
+    "standby frozen": lasting(1, lambda pod: frozen(pod.pid)),
+    "standby cut off": lasting(1, lambda pod: pod.cut_off()),
+    "API server down": lasting(0, lambda _: api_server_down(), seconds=11),
+}
+CRASHES = {
+    "primary killed": killing(0),
+    "primary frozen": lasting(0, lambda pod: frozen(pod.pid)),
+    "primary cut off": lasting(0, lambda pod: pod.cut_off()),
+    "primary cut off but for its clients": lasting(0, lambda pod: pod.cut_off(from_clients=False)),
+}
+
+
+def undergo(release, name):
+    """Returns each client's longest pause."""
+    primary, standby = roles(release)
+    with never_two_primaries(release), writing(release) as histories:
+        (GENTLE | CRASHES)[name](release, primary, standby)
+        roles(release)
+    with release.client() as client:
+        assert_warm(client)
+        lost = {writer: history.assert_only_a_tail_is_lost(client) for writer, history in histories.items()}
+    pauses = {writer: round(history.longest_pause(), 2) for writer, history in histories.items()}
+    failures = [failure for history in histories.values() for failure in history.failures]
+    print(f"\n{name}: longest pauses {pauses}, lost {lost}, failed {failures}")
+    assert histories["impatient"].confirmed
+    assert not failures
+    assert holder(release) != primary.name if name in CRASHES else not any(lost.values())
+    return pauses
+
+
+@pytest.fixture(scope="module")
+def cache():
+    release = Release("pair")
+    release.deploy({"standbys": 1})
+    warm_up(release)
+    yield release
+    release.remove()
+
+
+@pytest.mark.parametrize("name", GENTLE | CRASHES)
+def test_the_cache_stays_warm_through(cache, name):
+    undergo(cache, name)
+
+
+@pytest.mark.skipif("EVENTS" not in os.environ, reason="it takes long")
+def test_random_events(cache):
+    pauses = collections.defaultdict(list)
+    for name in random.choices([*GENTLE | CRASHES], k=int(os.environ["EVENTS"])):
+        for writer, pause in undergo(cache, name).items():
+            pauses[name, writer].append(pause)
+    for (name, writer), all in sorted(pauses.items()):
+        print(f"{name}, {writer}: {len(all)} times, median {sorted(all)[len(all) // 2]} s, longest {max(all)} s")
+
+
+def test_a_primary_that_thaws_answers_nothing_and_closes_its_clients(cache):
+    primary, _ = roles(cache)
+    cache.client().set("key", "old")
+    connections = [primary.client(port, **NO_RETRY).connection_pool.get_connection() for port in [6379, 6380] * 2]
+    with frozen(primary.pid):
+        eventually(lambda: holder(cache) != primary.name)
+        cache.client(socket_timeout=0.3).set("key", "new")
+        for connection, command in zip(connections, [["GET", "key"]] * 2 + [["SET", "key", "stale"]] * 2, strict=True):
+            connection.send_command(*command)
+    for connection in connections:
+        with pytest.raises(redis.ConnectionError):
+            connection.read_response()
+    assert cache.client().get("key") == b"new"
+
+
+def test_a_handover_that_cannot_finish_is_given_up(cache):
+    primary, _ = roles(cache)
+    with writing(cache) as histories:
+        with api_server_down():
+            os.kill(primary.pid, 15)
+            time.sleep(2)
+            count = len(histories["redis-py"].acknowledged)
+            eventually(lambda: len(histories["redis-py"].acknowledged) > count + 20)
+        eventually(lambda: holder(cache) != primary.name)
+        roles(cache)
+    assert not any(history.failures or history.lost(cache.client()) for history in histories.values())
+
+
+def test_all_copies_answer_reads_and_show_their_role(cache):
+    primary, standby = roles(cache)
+    address, login = cache.address("cache-ebbcache-read"), cache.credentials()
+    seen = set()
+    eventually(lambda: seen.add(redis.Redis(address, **login).role()[0]) or seen == {b"master", b"slave"})
+    assert_warm(standby.client(6380))
+    assert standby.client().role()[0] == b"master"
+    for pod, serves in [(primary, 1), (standby, 0)]:
+        series = run("busybox", "wget", "-qO-", f"http://{pod.address}:9121/metrics").splitlines()
+        assert f'ebbcache_failover_serving{{cache="cache-ebbcache-0"}} {serves}' in series
+        assert 'ebbcache_failover_standbys{cache="cache-ebbcache-0"} 1' in series
+
+
+def test_rendering_again_leaves_the_service_with_the_primary(cache):
+    if roles(cache)[0].name.endswith("-0"):
+        undergo(cache, "primary deleted")
+    cache.deploy({"service": {"annotations": {"new": "yes"}}})
+    cache.kubectl("apply", "--server-side", "--filename=-", input=cache.helm("get", "manifest", "cache"))
+    assert [*cache.get("service", "cache-ebbcache")["spec"]["selector"].values()] == ["cache-ebbcache-1"]
+
+
+def test_a_release_of_the_old_chart_turns_standbys_on_warm_and_off_again(release, tmp_path):
+    old = subprocess.run(["git", "-C", DEPLOY, "archive", RELEASED, "helm"], capture_output=True)
+    if old.returncode:
+        pytest.skip("the checkout has no history")
+    subprocess.run(["tar", "-xC", tmp_path], input=old.stdout, check=True)
+    # As its Job would, whose image is not here.
+    release.add_secret("cache-ebbcache-password", {"password": "kept"})
+    release.deploy(release.add_volumes(2), "--no-hooks", chart=tmp_path / "helm/ebbcache")
+    warm_up(release)
+    address = release.address()
+    release.deploy({}, "--reuse-values")
+    assert_warm(release.client())
+
+    with writing(release) as histories:
+        release.deploy({"standbys": 1}, "--reuse-values")
+        assert roles(release)[0].name == "cache-ebbcache-1"
+    assert not any(history.failures or history.lost(release.client()) for history in histories.values())
+    assert (release.address(), release.password()) == (address, "kept")
+
+    release.deploy({"standbys": 0})
+    assert_warm(release.client())
+    eventually(lambda: not release.list("leases"))
+
+
+def test_a_full_cache_grows_and_shrinks_to_64_mib_with_its_hottest_keys(release):
+    def resize(memory, cpu):
+        release.deploy({"standbys": 1, "resources": {"limits": {"memory": memory, "cpu": cpu}}})
+        return release.client()
+
+    client = resize("96Mi", 1)
+    fill(client, 70 << 20)
+    count = client.dbsize()
+    assert (client := resize("128Mi", 2)).dbsize() >= 0.95 * count
+    fill(client, 30 << 20, "more")
+    hot = [f"hot:{number}" for number in range(500)]
+    assert all(pipelined(client, [("SET", key, "x" * 8000) for key in hot]))
+    for _ in range(5):
+        pipelined(client, [("GETRANGE", key, 0, 0) for key in hot])
+    assert (client := resize("64Mi", 1)).exists(*hot) == len(hot)
+
+    # Far more than the limit, while a new standby copies it.
+    _, standby = roles(release)
+    release.kubectl("delete", "pod", standby.name, "--wait=false")
+    for turn in range(4):
+        fill(client, 64 << 20, f"flood:{turn}")
+    roles(release)
+    assert [pod.status["restartCount"] for pod in release.pods()] == [0, 0]
+
+
+def test_two_caches_with_tls_and_users_fail_over_each_by_itself(release, tmp_path):
+    release.add_secret("tls", certificate(tmp_path, "cache-ebbcache"))
+    users = "user default on ~* &* +@all -psync\nuser standby on >secret +psync +replconf +ping"
+    release.add_secret("acl", {"users.acl": users, "standby-password": "secret"})
+    release.use_tls(tmp_path)
+    values = {
+        "replicas": 2,
+        "standbys": 1,
+        "tls": {"existingSecret": "tls", "authClients": True},
+        "acl": {"existingSecret": "acl", "standbyUser": "standby"},
+        "ioUring": {"enabled": True},
+    }
+    release.deploy(values)
+    with writing(release, "cache-ebbcache-1") as histories:
+        release.kubectl("delete", "pod", "cache-ebbcache-c1-0")
+    assert [holder(release, f"cache-ebbcache-{n}") for n in range(2)] == ["cache-ebbcache-0", "cache-ebbcache-c1-1"]
+    assert not any(it.failures or it.lost(release.client("cache-ebbcache-1")) for it in histories.values())
+    assert release.client("cache-ebbcache-0").dbsize() == 0
+
+    release.helm("uninstall", "cache")
+    eventually(lambda: not release.list("pods,leases"), 25)

@@ -1,0 +1,16 @@
+// Usage: writer.cjs HOST PASSWORD KEY
+// Sets one bit after another through ioredis with its defaults, and prints [bit, seconds, failure] for each.
+const { setTimeout: sleep } = require("node:timers/promises");
+const Redis = require("ioredis");
+
+const [host, password, key] = process.argv.slice(2);
+const client = new Redis({ host, password });
+client.on("error", () => {});
+
+(async () => {
+  for (let bit = 0; ; bit++) {
+    const failure = await client.setbit(key, bit, 1).then(() => null, String);
+    console.log(JSON.stringify([bit, performance.now() / 1000, failure]));
+    await sleep(10);
+  }
+})();
