@@ -155,8 +155,9 @@ impl Client {
             _ => {
                 let is_expected = self.history.get(self.replies_read).is_some_and(|request| request.sent.is_some());
                 ensure!(is_expected, Serializable, "client {} got {value} without asking", self.wire);
+                let is_tracking = matches!(self.role, Role::Tracker) && self.history[1].reply == Some(Value::ok());
                 let request = &mut self.history[self.replies_read];
-                if matches!(self.role, Role::Tracker) && request.command.words[0] == b"GET" {
+                if is_tracking && request.command.words[0] == b"GET" && !value.is_error() {
                     self.copies.insert(request.command.words[1].clone(), value.clone());
                 }
                 (request.answered, request.reply) = (Some(world.step), Some(value));

@@ -44,11 +44,13 @@ impl Pool {
     #[inline]
     pub fn floor(&self, total: usize, urgency: Urgency) -> isize {
         let overdraft = self.overdraft.load(Relaxed);
+        let lent = || self.loans.load(Relaxed).min(overdraft);
         match urgency {
             Urgency::CanWait if total <= SMALL => -overdraft / 4,
             Urgency::CanWait => 0,
-            Urgency::Committed => -overdraft,
-            Urgency::Vital => -2 * overdraft,
+            // With the loans, these must stay within a container's headroom.
+            Urgency::Committed => (lent() - overdraft * 3 / 2).max(-overdraft),
+            Urgency::Vital => lent() - overdraft * 7 / 4,
         }
     }
 

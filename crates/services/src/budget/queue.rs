@@ -15,8 +15,12 @@ use resp::{Reservation, Urgency};
 
 use super::pool::{Pool, SMALL};
 
-/// A borrower that reads slowly must not keep the rest of the overdraft from those who have waited this long.
-const SECOND_LOAN_AFTER: Duration = Duration::from_millis(100);
+/// Half of the overdraft is lent to several at once, and the rest to those who have waited this long.
+const PATIENCE: Duration = Duration::from_millis(100);
+/// Once the oldest has waited this long, no new loan is made to another, so that those which are out come back.
+const STARVING: Duration = Duration::from_secs(1);
+/// A client in the middle of a request may need this many times what it has, before it gives anything back.
+const GROWTH: isize = 3;
 /// If nobody has been able to go ahead for this long, waiters hold what the oldest needs, and it is refused.
 const DEADLOCK: Duration = Duration::from_secs(8);
 /// How many waiters that cannot go ahead are looked past.
@@ -164,12 +168,17 @@ impl Queue {
         let claim = before.claim.max(others + total - self.lendable());
         let may_borrow = match others {
             0 => is_first || before.bytes > 0,
-            _ => claim == before.claim && (before.bytes > 0 || (held <= SMALL && waited >= SECOND_LOAN_AFTER)),
+            _ if before.bytes > 0 => claim == before.claim,
+            _ => {
+                let is_starving =
+                    |first: &Waiter| now.saturating_sub(first.since) > STARVING && !self.may_share(first, now);
+                (is_first || !state.waiters.values().next().is_some_and(is_starving)) && self.may_share(waiter, now)
+            }
         };
         let (more_claim, room) = (claim - before.claim, self.pool.room.load(Relaxed));
         // Memory past this is in buffers that are draining, or with clients that will be closed.
         let is_sound = free + (total - before.bytes) - wanted - more_claim.min(room.max(0))
-            >= self.pool.floor(usize::MAX, Urgency::Committed) / 2;
+            >= -self.pool.overdraft.load(Relaxed) / 2;
         let is_stuck = loans == state.idle_loans && waited.min(now.saturating_sub(state.moved_at)) > DEADLOCK;
         match may_borrow && is_sound {
             true if more_claim > room.max(0) => Verdict::Other(Answer::MakeRoom(more_claim as usize)),
@@ -177,6 +186,14 @@ impl Queue {
             false if is_stuck && held > SMALL => Verdict::Other(Answer::Refused),
             false => Verdict::Other(Answer::Wait),
         }
+    }
+
+    /// Whether a new loan for the waiter fits beside those that are out.
+    fn may_share(&self, waiter: &Waiter, now: Duration) -> bool {
+        let Need { held, wanted } = waiter.need;
+        let total = (held + wanted) as isize * if held > SMALL { GROWTH } else { 1 };
+        let shared = self.lendable() / if now.saturating_sub(waiter.since) < PATIENCE { 2 } else { 1 };
+        self.pool.loans.load(Relaxed) + total <= shared
     }
 
     /// Data that has passed its limit has used some of the overdraft. Enough is always left to delete it.
@@ -198,6 +215,7 @@ impl Queue {
         for (index, (&place, waiter)) in state.waiters.iter().enumerate() {
             match self.judge(&state, waiter, index == 0, free, now) {
                 Verdict::Fits => free -= waiter.need.wanted as isize,
+                // The next is judged once this one has taken its loan.
                 Verdict::Lend(_) | Verdict::Other(Answer::MakeRoom(_) | Answer::Refused) if may_lend => {
                     may_lend = false
                 }
