@@ -81,6 +81,22 @@ impl<'a> Matrix<'a> {
             let keys = self.data.keys.min(self.bench.scaled(256 * MB / value_size));
             self.run(Dataset { keys, value_size, ..self.data.clone() }, [self.base(format!("value/{value_size}"))])?;
         }
+        for usual in [20_000, 150_000, 900_000] {
+            let value_size = self.dice.near(usual).clamp(20_000, MB);
+            let uses = [
+                ("read", "GET {key}"),
+                ("overwrite", "SET {key} {value}"),
+                ("write+delete", "SET {spare} {value}; DEL {spare}"),
+            ];
+            let cells = uses.map(|(name, template)| Cell {
+                depth: 2,
+                ..Cell::new(format!("large/{value_size}/{name}"), Traffic::of(template))
+            });
+            self.run(
+                Dataset { keys: self.bench.scaled(128 * MB / value_size), value_size, ..self.data.clone() },
+                cells,
+            )?;
+        }
         for keys in [self.dice.near(10_000), self.dice.near(100_000), self.dice.below(10_000_000)] {
             let keys = self.bench.scaled(keys);
             self.run(Dataset { keys, ..self.data.clone() }, [self.base(format!("keys/{keys}"))])?;
