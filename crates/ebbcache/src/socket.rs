@@ -158,7 +158,7 @@ mod tests {
         let (unix, data) = (UnixStream::pair().unwrap(), vec![0; 50_000]);
         let pairs: [(socket2::Socket, socket2::Socket); 2] =
             [(tcp.0.into(), tcp.1.into()), (unix.0.into(), unix.1.into())];
-        let settings = settings::Settings { maxmemory: 128 << 20, ..Default::default() };
+        let settings = settings::Settings::parse(&b"maxmemory 128mb"[..], "the test").unwrap();
         for (mut client, own) in pairs {
             own.set_nonblocking(true).unwrap();
             let shared = Sockets { registries: [].into(), limit: BufferLimit::new(&settings) };
