@@ -3,6 +3,8 @@ import itertools
 import pytest
 from node import Release
 
+pytest.register_assert_rewrite("writers")
+
 NUMBERS = itertools.count()
 
 

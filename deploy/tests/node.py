@@ -2,10 +2,13 @@
 
 import base64
 import contextlib
+import functools
 import json
 import os
 import signal
+import ssl
 import tempfile
+import urllib.request
 from pathlib import Path
 
 import redis
@@ -25,6 +28,11 @@ NO_RETRY = {"retry": Retry(NoBackoff(), 0)}
 
 def manifest(kind, name, version="v1", **fields):
     return {"apiVersion": version, "kind": kind, "metadata": {"name": name}} | fields
+
+
+@functools.cache
+def trust():
+    return ssl.create_default_context(cafile=FILES / "ca")
 
 
 def is_ready(pod):
@@ -68,13 +76,17 @@ class Pod:
         os.kill(self.pid, signal.SIGKILL)
 
     @contextlib.contextmanager
-    def cut_off(self, from_clients=True):
-        """From the other pods and the API server. The tests' clients and the kubelet have the node's address."""
-        spared = "" if from_clients else f"ip saddr {NODE} tcp dport {{ 6379, 6380, 9121 }} accept;"
-        replies = "" if from_clients else f"ip daddr {NODE} tcp sport {{ 6379, 6380, 9121 }} accept;"
+    def cut_off(self, but=""):
+        """From everyone, or from all but its "clients" or its "peers". Clients have the node's address."""
+        served = "{ 6379, 6380, 9121 }"
+        spared = {
+            "": ("", ""),
+            "clients": (f"ip saddr {NODE} tcp dport {served} accept;", f"ip daddr {NODE} tcp sport {served} accept;"),
+            "peers": ("ip saddr 10.240.0.0/24 accept;", "ip daddr 10.240.0.0/24 accept;"),
+        }[but]
         rules = f"""table ip cut {{
-            chain in {{ type filter hook input priority 0; policy drop; {spared} }}
-            chain out {{ type filter hook output priority 0; policy drop; {replies} }}
+            chain in {{ type filter hook input priority 0; policy drop; {spared[0]} }}
+            chain out {{ type filter hook output priority 0; policy drop; {spared[1]} }}
         }}"""
         with open(f"/proc/{self.pid}/ns/net") as network:
             nft = ["nsenter", f"--net=/proc/{os.getpid()}/fd/{network.fileno()}", "nft"]
@@ -95,7 +107,7 @@ class Release:
         self._password = None
         labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ["enforce", "warn"]}
         self.create(manifest("Namespace", namespace, metadata={"name": namespace, "labels": labels}))
-        eventually(lambda: self.list("serviceaccounts"))
+        eventually(lambda: self.read("serviceaccounts")["items"])
 
     def kubectl(self, *arguments, **options):
         return run("kubectl", "--namespace", self.namespace, "--warnings-as-errors", *arguments, **options)
@@ -111,6 +123,13 @@ class Release:
 
     def list(self, *arguments):
         return self.get(*arguments)["items"]
+
+    def read(self, path, group="api/v1"):
+        """For what is polled, since each kubectl takes a tenth of a second of the node's CPU."""
+        url = f"https://{NODE}:6443/{group}/namespaces/{self.namespace}/{path}"
+        request = urllib.request.Request(url, headers={"Authorization": "Bearer admin"})
+        with urllib.request.urlopen(request, timeout=60, context=trust()) as answer:
+            return json.load(answer)
 
     def add_secret(self, name, files):
         self.create(manifest("Secret", name, stringData=files))
@@ -142,8 +161,7 @@ class Release:
         """Waits until every cache's pods are up to date and ready, and there are no others."""
 
         def is_settled():
-            objects = self.list("statefulsets,pods", "--selector=app.kubernetes.io/component=cache")
-            sets, pods = ([it for it in objects if it["kind"] == kind] for kind in ["StatefulSet", "Pod"])
+            sets, pods = self.read("statefulsets", "apis/apps/v1")["items"], [pod.listing for pod in self.pods()]
             revisions = {it["status"].get("updateRevision") for it in sets}
             return (
                 all(it["status"].get("observedGeneration") == it["metadata"]["generation"] for it in sets)
@@ -156,10 +174,12 @@ class Release:
         eventually(is_settled, 120, pause=0.3)
 
     def pods(self, component="cache"):
-        return [Pod(self, it) for it in self.list("pods", f"--selector=app.kubernetes.io/component={component}")]
+        return [
+            Pod(self, it) for it in self.read(f"pods?labelSelector=app.kubernetes.io/component={component}")["items"]
+        ]
 
     def password(self):
-        secrets = self.list("secrets", "--field-selector=type=Opaque")
+        secrets = self.read("secrets?fieldSelector=type=Opaque")["items"]
         found = [base64.b64decode(it["data"]["password"]).decode() for it in secrets if "password" in it["data"]]
         return found[0] if found else None
 
@@ -174,7 +194,7 @@ class Release:
         self.login |= {"ssl": True, "ssl_check_hostname": False, **files}
 
     def address(self, service="cache-ebbcache"):
-        return self.get("service", service)["spec"]["clusterIP"]
+        return self.read(f"services/{service}")["spec"]["clusterIP"]
 
     def client(self, service="cache-ebbcache", **options):
         """It has answered once, since a Service follows its pods a moment late."""

@@ -7,21 +7,23 @@ import collections
 import contextlib
 import os
 import random
+import signal
 import subprocess
 import time
+import traceback
 
 import pytest
 import redis
 from node import NO_RETRY, Release, api_server_down, frozen, manifest
-from support import DEPLOY, certificate, eventually, fill, http_status, pipelined, run
-from writers import never_two_primaries, writing
+from support import DEPLOY, certificate, eventually, fill, http_status, pipelined, run, template
+from writers import assert_unharmed, never_two_primaries, writing
 
 RELEASED = "4ebe298"
 KEYS = range(20_000)
 
 
 def holder(release, cache="cache-ebbcache-0"):
-    return release.get("lease", cache)["spec"]["holderIdentity"]
+    return release.read(f"leases/{cache}", "apis/coordination.k8s.io/v1")["spec"]["holderIdentity"]
 
 
 def roles(release):
@@ -58,7 +60,11 @@ def drain(release, primary, _):
         release.create(manifest("Eviction", pod.name, "policy/v1"), f"--raw={path}")
 
     others = [pod for pod in release.pods() if pod.name != primary.name]
-    eventually(lambda: release.get("pdb", "cache-ebbcache-cache")["status"]["disruptionsAllowed"])
+    eventually(
+        lambda: release.read("poddisruptionbudgets/cache-ebbcache-cache", "apis/policy/v1")["status"][
+            "disruptionsAllowed"
+        ]
+    )
     evict(primary)
     with pytest.raises(AssertionError, match="disruption budget"):
         evict(others[0])
@@ -110,7 +116,7 @@ CRASHES = {
     "primary killed": killing(0),
     "primary frozen": lasting(0, lambda pod: frozen(pod.pid)),
     "primary cut off": lasting(0, lambda pod: pod.cut_off()),
-    "primary cut off but for its clients": lasting(0, lambda pod: pod.cut_off(from_clients=False)),
+    "primary cut off but for its clients": lasting(0, lambda pod: pod.cut_off(but="clients")),
 }
 
 
@@ -135,7 +141,8 @@ def undergo(release, name):
 @pytest.fixture(scope="module")
 def cache():
     release = Release("pair")
-    release.deploy({"standbys": 1})
+    release.add_secret("mine", {"password": "secret"})
+    release.deploy({"standbys": 1, "auth": {"existingSecret": "mine"}})
     warm_up(release)
     yield release
     release.remove()
@@ -148,12 +155,17 @@ def test_the_cache_stays_warm_through(cache, name):
 
 @pytest.mark.skipif("EVENTS" not in os.environ, reason="it takes long")
 def test_random_events(cache):
-    pauses = collections.defaultdict(list)
+    pauses, problems = collections.defaultdict(list), []
     for name in random.choices([*GENTLE | CRASHES], k=int(os.environ["EVENTS"])):
-        for writer, pause in undergo(cache, name).items():
-            pauses[name, writer].append(pause)
+        try:
+            for writer, pause in undergo(cache, name).items():
+                pauses[name, writer].append(pause)
+        except AssertionError:
+            problems.append(name)
+            print(f"\n{name}: {traceback.format_exc()}{cache.logs()}")
     for (name, writer), all in sorted(pauses.items()):
         print(f"{name}, {writer}: {len(all)} times, median {sorted(all)[len(all) // 2]} s, longest {max(all)} s")
+    assert not problems
 
 
 def test_a_primary_that_thaws_answers_nothing_and_closes_its_clients(cache):
@@ -172,16 +184,16 @@ def test_a_primary_that_thaws_answers_nothing_and_closes_its_clients(cache):
 
 
 def test_a_handover_that_cannot_finish_is_given_up(cache):
-    primary, _ = roles(cache)
+    primary, standby = roles(cache)
     with writing(cache) as histories:
-        with api_server_down():
-            os.kill(primary.pid, 15)
-            time.sleep(2)
+        with standby.cut_off(but="peers"):
+            os.kill(primary.pid, signal.SIGTERM)
+            time.sleep(1)
             count = len(histories["redis-py"].acknowledged)
             eventually(lambda: len(histories["redis-py"].acknowledged) > count + 20)
         eventually(lambda: holder(cache) != primary.name)
         roles(cache)
-    assert not any(history.failures or history.lost(cache.client()) for history in histories.values())
+    assert_unharmed(histories, cache.client())
 
 
 def test_all_copies_answer_reads_and_show_their_role(cache):
@@ -201,7 +213,8 @@ def test_rendering_again_leaves_the_service_with_the_primary(cache):
     if roles(cache)[0].name.endswith("-0"):
         undergo(cache, "primary deleted")
     cache.deploy({"service": {"annotations": {"new": "yes"}}})
-    cache.kubectl("apply", "--server-side", "--filename=-", input=cache.helm("get", "manifest", "cache"))
+    services = template(cache.values, "--show-only=templates/services.yaml")
+    cache.kubectl("apply", "--server-side", "--force-conflicts", "--filename=-", input=services)
     assert [*cache.get("service", "cache-ebbcache")["spec"]["selector"].values()] == ["cache-ebbcache-1"]
 
 
@@ -221,7 +234,7 @@ def test_a_release_of_the_old_chart_turns_standbys_on_warm_and_off_again(release
     with writing(release) as histories:
         release.deploy({"standbys": 1}, "--reuse-values")
         assert roles(release)[0].name == "cache-ebbcache-1"
-    assert not any(history.failures or history.lost(release.client()) for history in histories.values())
+    assert_unharmed(histories, release.client())
     assert (release.address(), release.password()) == (address, "kept")
 
     release.deploy({"standbys": 0})
@@ -231,7 +244,8 @@ def test_a_release_of_the_old_chart_turns_standbys_on_warm_and_off_again(release
 
 def test_a_full_cache_grows_and_shrinks_to_64_mib_with_its_hottest_keys(release):
     def resize(memory, cpu):
-        release.deploy({"standbys": 1, "resources": {"limits": {"memory": memory, "cpu": cpu}}})
+        limits = {"memory": memory, "cpu": cpu}
+        release.deploy({"standbys": 1, "auth": {"enabled": False}, "resources": {"limits": limits}})
         return release.client()
 
     client = resize("96Mi", 1)
@@ -270,7 +284,7 @@ def test_two_caches_with_tls_and_users_fail_over_each_by_itself(release, tmp_pat
     with writing(release, "cache-ebbcache-1") as histories:
         release.kubectl("delete", "pod", "cache-ebbcache-c1-0")
     assert [holder(release, f"cache-ebbcache-{n}") for n in range(2)] == ["cache-ebbcache-0", "cache-ebbcache-c1-1"]
-    assert not any(it.failures or it.lost(release.client("cache-ebbcache-1")) for it in histories.values())
+    assert_unharmed(histories, release.client("cache-ebbcache-1"))
     assert release.client("cache-ebbcache-0").dbsize() == 0
 
     release.helm("uninstall", "cache")

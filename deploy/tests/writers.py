@@ -47,6 +47,11 @@ class History:
         return len(lost)
 
 
+def assert_unharmed(histories, client):
+    for name, history in histories.items():
+        assert (history.failures, history.lost(client)) == ([], []), name
+
+
 @contextlib.contextmanager
 def repeating(step):
     stop = threading.Event()

@@ -95,7 +95,10 @@ impl Node {
 
     /// Begins to make this copy needless.
     pub fn leave(&mut self) {
-        self.cx.is_leaving = true;
+        // Writes are held for a handover only if the store has just shown that it works.
+        if !std::mem::replace(&mut self.cx.is_leaving, true) {
+            self.cx.store.doubt();
+        }
     }
 
     /// Its time is up: a primary that still has nobody to hand over to stops, and says so in the record.

@@ -51,6 +51,11 @@ impl Store {
         self.in_flight.is_none() && !self.is_stale
     }
 
+    /// Nothing is written until the next reply.
+    pub fn doubt(&mut self) {
+        self.is_stale = true;
+    }
+
     pub fn write(&mut self, now: Duration, record: Record) {
         let version = self.known.as_ref().and_then(|stored| stored.version.clone());
         self.ask(now, Request::Write(Stored { version, record }));

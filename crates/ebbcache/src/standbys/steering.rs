@@ -16,7 +16,8 @@ const SUSPENSE: Duration = Duration::from_millis(300);
 /// A process that has just started may be in the pod of a primary that has crashed, and so still get its clients. By this
 /// time a standby has taken over.
 const FIRST_SUSPENSE: Duration = Duration::from_secs(2);
-/// A connection that was let in may reach its loop much later, as after a slow TLS handshake.
+/// A connection that was let in may reach its loop this much later, after a slow TLS handshake.
+const STRAGGLERS: Duration = Duration::from_secs(11);
 const BETWEEN_SWEEPS: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -36,6 +37,7 @@ pub struct Steering {
     holds_writes: bool,
     /// Until then connections wait for a primary.
     suspense_ends: Duration,
+    last_change: Duration,
     last_sweep: Duration,
 }
 
@@ -44,17 +46,21 @@ pub fn client_port(settings: &Settings) -> u16 {
 }
 
 pub fn follow(engine: &Engine, primary: IpAddr, port: u16) {
-    engine.replication().follow(Address { host: primary.to_string(), port });
+    let address = Address { host: primary.to_string(), port };
+    // Following waits for the commands that are being applied, and heartbeats must not.
+    if engine.replication().primary().as_ref() != Some(&address) {
+        engine.replication().follow(address);
+    }
 }
 
 impl Steering {
     /// The server acts as no primary until it is told to.
     pub fn new(engine: &'static Engine, process: &'static Process) -> Self {
-        let (obeyed, promotion, holds_writes, last_sweep) = Default::default();
+        let (obeyed, promotion, holds_writes, last_change, last_sweep) = Default::default();
         let suspense_ends = engine.uptime() + FIRST_SUSPENSE;
         engine.replication().serve_until(Some(Duration::ZERO));
         engine.replication().require_acks_of(Some(Vec::new()));
-        Self { engine, process, obeyed, promotion, holds_writes, suspense_ends, last_sweep }
+        Self { engine, process, obeyed, promotion, holds_writes, suspense_ends, last_change, last_sweep }
     }
 
     pub fn facts(&mut self) -> Facts {
@@ -79,7 +85,10 @@ impl Steering {
             replication.serve_until(Some(orders.serves_until));
         }
         let view = View { door: self.door(now, &orders), is_ready: orders.is_ready, ..before.clone() };
-        if view != *before || now >= self.last_sweep + BETWEEN_SWEEPS {
+        if view != *before {
+            self.last_change = now;
+        }
+        if view != *before || (self.last_sweep + BETWEEN_SWEEPS..self.last_change + STRAGGLERS).contains(&now) {
             self.last_sweep = now;
             self.close_misplaced_clients(&view, matches!(orders.duty, Duty::Lead { .. }));
         }

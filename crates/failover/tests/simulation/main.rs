@@ -145,6 +145,17 @@ fn a_handover_that_cannot_finish_is_given_up() {
 }
 
 #[test]
+fn no_handover_begins_while_the_api_server_is_down() {
+    simulate(|world, primary, _| {
+        world.is_api_down = true;
+        world.run(3 * STEP);
+        world.terminate(primary);
+        world.run(seconds(20.0));
+        assert_eq!((world.primary(), world.longest_pause), (Some(primary), STEP));
+    });
+}
+
+#[test]
 fn after_all_are_lost_the_pod_of_the_last_primary_leads_with_its_snapshot() {
     simulate(|world, primary, standby| {
         world.terminate(primary);
