@@ -1,7 +1,7 @@
 //! A pattern and a text.
 #![no_main]
 
-#[path = "../../crates/engine/src/glob.rs"]
+#[path = "../../crates/services/src/glob.rs"]
 mod glob;
 
 libfuzzer_sys::fuzz_target!(|input: (&[u8], &[u8])| {
