@@ -33,7 +33,7 @@ fn main() -> Result<()> {
 }
 
 fn rss(running: &Running) -> (Metric, f64) {
-    (Metric::lower("RSS MB", 1), running.server.rss() as f64 / MB as f64)
+    (Metric::lower("RSS MB", 1), running.server.whole_rss() as f64 / MB as f64)
 }
 
 fn strings(bench: &Bench) -> Result<()> {
@@ -73,7 +73,7 @@ fn shifting_sizes(running: &Running, limit: usize) -> Result<Sample> {
         emptiest = emptiest.min(running.server.client().info("used_memory"));
     }
     Ok(vec![
-        (PEAK, running.server.peak_rss() as f64 / limit as f64),
+        (PEAK, running.server.whole_peak_rss() as f64 / limit as f64),
         (Metric::context("least used %", 0), 100.0 * emptiest / limit as f64),
         (Metric::higher("keys at end", 0), running.keys() as f64),
     ])
@@ -99,6 +99,6 @@ fn deaf_clients(running: &Running, limit: usize) -> Result<Sample> {
     running.settle()?;
     Ok(vec![
         (Metric::higher("keys kept %", 1), 100.0 * running.keys() as f64 / data.keys as f64),
-        (PEAK, running.server.peak_rss() as f64 / limit as f64),
+        (PEAK, running.server.whole_peak_rss() as f64 / limit as f64),
     ])
 }

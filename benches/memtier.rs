@@ -47,7 +47,7 @@ fn measure(bench: &Bench, running: &Running, depth: usize) -> Result<Sample> {
         (Metric::lower("p99 µs", 0), microseconds("p99.00")?),
         (Metric::lower("p99.9 µs", 0), microseconds("p99.90")?),
         (CPU, cpu.as_nanos() as f64 / total("/Count")?),
-        (Metric::lower("RSS MB", 0), running.server.rss() as f64 / MB as f64),
+        (Metric::lower("RSS MB", 0), running.server.whole_rss() as f64 / MB as f64),
     ])
 }
 

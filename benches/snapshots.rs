@@ -91,7 +91,7 @@ fn under_writes(bench: &Bench, data: &Dataset, cell: &Cell, running: &Running) -
     };
     run(bench.run_length() / 5)?;
     let usual_p99 = percentile(&mut run(bench.run_length())?.latencies, 99.0);
-    let usual_rss = running.server.rss();
+    let usual_rss = running.server.whole_rss();
 
     let (start, mut latencies, mut commands, mut rss) = (Instant::now(), Vec::new(), 0, usual_rss);
     ensure!(!client.run("BGSAVE").is_error(), "BGSAVE failed");
@@ -100,7 +100,7 @@ fn under_writes(bench: &Bench, data: &Dataset, cell: &Cell, running: &Running) -
         let mut tally = run(BETWEEN_POLLS)?;
         latencies.append(&mut tally.latencies);
         commands += tally.commands;
-        rss = rss.max(running.server.rss());
+        rss = rss.max(running.server.whole_rss());
     }
     let (save, p99) = (milliseconds_since(start), percentile(&mut latencies, 99.0));
     ensure!(running.server.dir().join("dump.rdb").exists(), "the snapshot failed");

@@ -73,7 +73,7 @@ impl Cell {
 
         let throughput = tally.commands as f64 / tally.elapsed.as_secs_f64() / 1e3;
         let cpu = (CPU, server.as_nanos() as f64 / tally.commands as f64);
-        let rss = (Metric::lower("RSS MB", 0), running.server.rss() as f64 / MB as f64);
+        let rss = (Metric::lower("RSS MB", 0), running.server.whole_rss() as f64 / MB as f64);
         if self.rate.is_none() {
             let busy = |name, time: Duration| (Metric::context(name, 0), 100.0 * time.div_duration_f64(tally.elapsed));
             return Ok(vec![(THROUGHPUT, throughput), cpu, rss, busy("server %", server), busy("client %", client)]);

@@ -66,13 +66,13 @@ impl Dataset {
     /// How much the resident memory of an empty server grows when it is given all of it.
     pub fn resident_growth(&self, running: &Running) -> Result<f64> {
         running.settle()?;
-        let before = running.server.rss();
+        let before = running.server.whole_rss();
         self.load(running)?;
         // Time for a few background cycles, in which a server may finish rehashing.
         sleep(Duration::from_millis(500));
         running.settle()?;
         ensure!(running.keys() == self.keys, "it holds {} of {} keys", running.keys(), self.keys);
-        Ok(running.server.rss() as f64 - before as f64)
+        Ok(running.server.whole_rss() as f64 - before as f64)
     }
 
     /// One operation for each of these keys and elements. `value` stands in for the usual one.

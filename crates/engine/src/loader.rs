@@ -256,6 +256,8 @@ fn make_room(engine: &Engine, home: ShardId) -> bool {
         runner.release();
         match outcome {
             Err(Error::Deferred(_)) => std::thread::yield_now(),
+            // A loop would go on while a shard is held, and leave the debt to its owner.
+            Ok(()) if !engine.services().budget.is_within_floor(0) => std::thread::yield_now(),
             outcome => return outcome.is_ok(),
         }
     }

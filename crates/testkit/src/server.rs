@@ -124,13 +124,22 @@ impl Server {
         String::from_utf8_lossy(&fs::read(self.dir().join(LOG)).unwrap_or_default()).into()
     }
 
-    /// Resident memory in bytes.
+    /// Resident memory in bytes, without the pages of the program, of which a test build touches many by chance.
     pub fn rss(&self) -> u64 {
+        self.status_bytes("RssAnon:")
+    }
+
+    /// About the highest that [`Self::rss`] has been.
+    pub fn peak_rss(&self) -> u64 {
+        self.whole_peak_rss().saturating_sub(self.status_bytes("RssFile:")).max(self.rss())
+    }
+
+    /// With the pages of the program.
+    pub fn whole_rss(&self) -> u64 {
         self.status_bytes("VmRSS:")
     }
 
-    /// The highest resident memory so far, in bytes.
-    pub fn peak_rss(&self) -> u64 {
+    pub fn whole_peak_rss(&self) -> u64 {
         self.status_bytes("VmHWM:")
     }
 

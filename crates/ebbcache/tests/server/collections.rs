@@ -109,7 +109,7 @@ fn no_reply_or_result_outgrows_the_memory_limit() {
     for command in ["SUNIONSTORE copy large", "ZUNIONSTORE copy 1 large", "ZDIFFSTORE copy 1 large"] {
         assert!(client.run(command).text().starts_with("OOM"), "{command}");
     }
-    assert!(server.peak_rss() < LIMIT * 3 / 2);
+    assert!(server.peak_rss() < LIMIT * 5 / 4);
 }
 
 #[test]
