@@ -118,9 +118,9 @@ fn errors_never_repeat_a_password() {
 
 #[test]
 fn directives_without_effect_are_named_and_remembered() {
-    let settings = parse("io-threads 4\nappendonly yes\nappendonly no\nrepl-backlog-size 1kb\nport 1");
-    assert_eq!(settings.ignored(), ["appendonly", "io-threads", "repl-backlog-size"]);
-    assert_eq!(settings.get(b"repl-backlog-size").unwrap(), "1024");
+    let settings = parse("io-threads 4\nappendonly yes\nappendonly no\nauto-aof-rewrite-min-size 1kb\nport 1");
+    assert_eq!(settings.ignored(), ["appendonly", "auto-aof-rewrite-min-size", "io-threads"]);
+    assert_eq!(settings.get(b"auto-aof-rewrite-min-size").unwrap(), "1024");
 }
 
 #[test]
