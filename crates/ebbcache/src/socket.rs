@@ -112,7 +112,7 @@ impl Stream for Socket {
     fn send(&mut self, pieces: &[IoSlice]) -> io::Result<usize> {
         let outcome = match pieces {
             [piece] => rustix::net::send(&self.socket, piece, SendFlags::NOSIGNAL),
-            _ => rustix::io::writev(&self.socket, pieces),
+            _ => rustix::net::sendmsg(&self.socket, pieces, &mut Default::default(), SendFlags::NOSIGNAL),
         };
         let sent =
             outcome.or_else(|error| if matches!(error, Errno::AGAIN | Errno::INTR) { Ok(0) } else { Err(error) })?;

@@ -385,6 +385,23 @@ impl Reply {
         self.shared.is_empty().then_some(&self.bytes)
     }
 
+    /// The most pieces that its replies are in.
+    #[inline]
+    pub fn piece_count(&self) -> usize {
+        2 * self.shared.len() + 1
+    }
+
+    /// Visits them in wire order.
+    #[inline]
+    pub fn for_each_piece<'a>(&'a self, mut visit: impl FnMut(&'a [u8])) {
+        let mut at = 0;
+        for (offset, value) in &self.shared {
+            visit(&self.bytes[std::mem::replace(&mut at, *offset)..*offset]);
+            visit(value);
+        }
+        visit(&self.bytes[at..]);
+    }
+
     /// All the replies as one slice, copying shared values in.
     pub fn make_contiguous(&mut self) -> &[u8] {
         if !self.shared.is_empty() {

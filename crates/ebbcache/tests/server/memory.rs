@@ -306,7 +306,7 @@ fn replaced_values_that_deaf_clients_hold_cannot_pass_the_limit() {
 fn large_values_in_a_pipeline_are_stored_whole() {
     let server = start("--shards 1");
     let mut client = server.client();
-    for size in [MB / 2 - 40, MB / 2, 700_001, MB, 4 * MB - 40, 4 * MB] {
+    for size in [65_500, 65_536, 100_000, MB / 2 - 40, MB / 2, 700_001, MB, 4 * MB - 40, 4 * MB] {
         let value: String =
             (0..).flat_map(|number: u32| number.to_string().into_bytes()).take(size).map(char::from).collect();
         let replies = client.pipeline([

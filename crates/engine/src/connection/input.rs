@@ -7,7 +7,9 @@ use store::MIN_MAPPED;
 /// The least room that a read is given.
 const READ_SIZE: usize = 16 << 10;
 /// A longer request gets a buffer of its own size, which can then be stored as it is.
-pub const LARGE: usize = 512 << 10;
+pub const LARGE: usize = 64 << 10;
+/// Up to this size a buffer doubles, is worth keeping, and is allocated for a request that is only announced.
+pub const MODEST: usize = 1 << 20;
 /// What such a buffer has to spare, for the arguments after its large one.
 const SLACK: usize = 1 << 10;
 /// Where memory is short, a large buffer is reserved only this far ahead of what has arrived.
@@ -92,7 +94,7 @@ impl Input {
     }
 
     /// The buffer, with room for a read. `announced` is as much as is known of the length of an unfinished request at
-    /// its front, or 0. Nothing is allocated on the strength of that until an eighth of it has arrived.
+    /// its front, or 0. A very large one gets its buffer once an eighth of it has arrived.
     #[inline]
     pub fn make_room(&mut self, announced: usize) -> Result<&mut Vec<u8>, Shortfall> {
         let (len, capacity) = (self.bytes.len(), self.bytes.capacity());
@@ -109,8 +111,8 @@ impl Input {
             self.discard_consumed();
         }
         let (len, before) = (self.bytes.len(), self.bytes.capacity());
-        let stepped = READ_SIZE.max(before + if before <= LARGE { before } else { before / 4 });
-        let is_credible = announced > LARGE && present >= announced / 8;
+        let stepped = READ_SIZE.max(before + if before < MODEST { before } else { before / 4 });
+        let is_credible = announced > LARGE && (announced <= MODEST || present >= announced / 8);
         let capacity = match before - len >= READ_SIZE / 2 {
             _ if self.is_fitted_to(announced) => before,
             _ if is_credible && present <= announced / 2 => fitted,

@@ -11,6 +11,7 @@ use std::time::Duration;
 pub use account::{Account, Deferral, Eviction, Want};
 use bytes::Bytes;
 use commands::Session;
+use input::LARGE;
 pub use input::{Input, Shortfall};
 pub use pool::Pool;
 use resp::{Parser, ProtocolError, Remainder, Reply, Reservation};
@@ -18,8 +19,9 @@ use services::clients::Party;
 use services::error::Cause;
 use services::stats::Stat;
 use services::{Env, Flow, Readiness, Stream};
-use unsent::Unsent;
+use smallvec::SmallVec;
 pub use unsent::weight;
+use unsent::{MAX_PIECES, Unsent};
 
 /// With this many bytes of replies unsent, a connection's commands wait.
 pub const HIGH_WATER: usize = 128 << 10;
@@ -30,7 +32,7 @@ const WRITE_QUANTUM: usize = 4 << 20;
 const FIRST_WINDOW: usize = 16;
 const MAX_WINDOW: usize = 1024;
 /// An unfinished request with less than this is not worth a look at its length.
-const WORTH_MEASURING: usize = 32 << 10;
+const WORTH_MEASURING: usize = 8 << 10;
 /// Its own structures, and its share of the loop's.
 pub const FIXED_COST: usize = 1536;
 /// The words of a request are kept by the parser, by the batch and often by the handler.
@@ -211,7 +213,7 @@ impl Connection {
 
     /// Reads what has come. It fails only if there is no memory to read anything.
     pub fn receive(&mut self, env: &Env, uptime: Duration) -> Result<(), Shortfall> {
-        let (announced, mut total) = (self.arriving().map_or(0, |request| request.bytes), 0);
+        let (mut announced, mut total) = (self.arriving().map_or(0, |request| request.bytes), 0);
         if announced > env.services.budget.ceiling() {
             return Err(Shortfall { least: announced, whole: announced });
         }
@@ -226,6 +228,7 @@ impl Connection {
                 self.is_dead = true;
                 Flow::Ended
             });
+            let is_first = total == 0;
             total += buffer.len() - before;
             env.counters.add(Stat::Reads, 1);
             if self.is_input_over || self.session.is_closing {
@@ -236,6 +239,10 @@ impl Connection {
                 Flow::Drained if self.readiness.contains(Readiness::HUNG_UP) && buffer.len() > before => {}
                 Flow::Drained => self.readiness.remove(Readiness::READABLE),
                 Flow::Ended => (self.readiness, self.is_input_over) = (self.readiness & Readiness::WRITABLE, true),
+            }
+            if is_first && flow == Flow::More && announced == 0 {
+                // The sooner a large request has its own buffer, the less of it is copied.
+                announced = self.arriving().map(|request| request.bytes).filter(|&bytes| bytes > LARGE).unwrap_or(0);
             }
             let is_complete = announced > 0 && self.input.unread().len() >= announced;
             if (is_complete || !self.session.is_authenticated) && flow == Flow::More {
@@ -278,9 +285,12 @@ impl Connection {
 
     fn try_send(&mut self) -> io::Result<usize> {
         let sent;
-        if let Some(bytes) = self.reply.as_contiguous().filter(|_| self.queued.is_empty()) {
-            sent = self.stream.send(&[IoSlice::new(bytes)])?;
-            self.is_stream_full = sent < bytes.len();
+        if self.queued.is_empty() && self.reply.piece_count() <= MAX_PIECES && self.reply.len() <= WRITE_QUANTUM {
+            let mut slices = SmallVec::<[_; MAX_PIECES]>::new();
+            self.reply.for_each_piece(|piece| slices.push(IoSlice::new(piece)));
+            sent = self.stream.send(&slices)?;
+            drop(slices);
+            self.is_stream_full = sent < self.reply.len();
             if self.is_stream_full { self.queued.append(&mut self.reply, sent) } else { self.reply.clear() }
         } else {
             self.queued.append(&mut self.reply, 0);

@@ -4,7 +4,7 @@ use resp::Reply;
 use services::Local;
 use services::budget::Budget;
 
-use super::input::{Input, LARGE};
+use super::input::{Input, MODEST};
 
 /// The most that one loop keeps of each kind.
 const MAX_POOLED: usize = 1 << 20;
@@ -55,7 +55,7 @@ impl Pool {
     }
 
     fn takes(&self, size: usize, pooled: usize) -> bool {
-        (1..=LARGE).contains(&size) && pooled + size <= self.capacity
+        (1..=MODEST / 2).contains(&size) && pooled + size <= self.capacity
     }
 
     /// Takes it back if it is empty.

@@ -9,7 +9,7 @@ use services::Stream;
 use smallvec::SmallVec;
 
 /// The most pieces for one system call.
-const MAX_PIECES: usize = 64;
+pub const MAX_PIECES: usize = 64;
 /// A value that is shared with the store costs memory only if it is replaced meanwhile, and long writes are cheaper.
 const SHARED_DISCOUNT: usize = 16;
 
