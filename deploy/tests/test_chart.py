@@ -42,6 +42,10 @@ def test_rendering_repeats_and_holds_no_secret():
         ({"persistence": {"enabled": True, "size": "512Mi"}}, "at least 788Mi"),
         ({"persistence": {"enabled": True, "existingClaim": "one"}, "standbys": 1}, "one volume"),
         ({"proxy": {"enabled": True}, "tls": {"existingSecret": "tls"}}, "no TLS"),
+        ({"cluster": {"enabled": True}, "proxy": {"enabled": True}}, "needs no proxy"),
+        ({"cluster": {"enabled": True, "slots": ["0-16383"]}, "replicas": 2}, "one entry for each"),
+        ({"cluster": {"enabled": True, "slots": ["0-9, 11-16383", 9]}, "replicas": 2}, "does not at 9"),
+        ({"cluster": {"enabled": True, "slots": ["0-16000"]}}, "does not at 16001"),
         ({"tls": {"authClients": True}}, "needs tls.existingSecret"),
     ],
 )

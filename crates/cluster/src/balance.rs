@@ -51,6 +51,11 @@ impl Goal {
         id.0 < self.caches
     }
 
+    /// The goal for as long as that cache, and so all after it, must give their slots away.
+    pub(crate) fn without(self, id: CacheId) -> Self {
+        if self.includes(id) && id.0 > 0 { Self { caches: id.0, pinned: None } } else { self }
+    }
+
     pub(crate) fn ids(&self) -> impl Iterator<Item = CacheId> + use<> {
         (0..self.caches).map(CacheId)
     }
@@ -91,8 +96,8 @@ impl Goal {
         self.ids().filter(is_free).map(|to| (to, offer(to))).filter(|(_, slots)| !slots.is_empty()).collect()
     }
 
-    /// Shares the slots out for the first time, as `redis-cli --cluster create` would. A slot in which a cache has keys
-    /// already stays with it, and moves later.
+    /// Shares the slots out for the first time, as `redis-cli --cluster create` would. If caches have keys elsewhere
+    /// already, those slots stay with them, and move later.
     pub(crate) fn found(&self, map: &mut Map) {
         let border = |index: u16| (f64::from(index) * HashSlot::COUNT as f64 / f64::from(self.caches)).round() as u16;
         let due = |id: CacheId| match &self.pinned {
@@ -100,14 +105,14 @@ impl Goal {
             Some(pinned) => pinned[usize::from(id.0)].clone(),
             None => Slots::span(border(id.0)..border(id.0 + 1)),
         };
-        let mut left = Slots::all();
-        let claims: [fn(Slots, &Slots) -> Slots; 3] =
-            [|due, occupied| &due & occupied, |_, occupied| occupied.clone(), |due, _| due];
-        for claim in claims {
-            for (&id, cache) in &mut map.caches {
-                let granted = &claim(due(id), &cache.occupied) & &left;
-                (cache.slots, left) = (&cache.slots | &granted, &left - &granted);
-            }
+        let fits = map.caches.iter().all(|(&id, cache)| (&cache.occupied - &due(id)).is_empty());
+        let holder = |slot| map.caches.iter().find(|(_, cache)| cache.occupied.contains(slot)).map(|(&id, _)| id);
+        // An empty slot goes with its neighbour, so that the ranges stay few.
+        let mut last = Slots::all().iter().filter(|_| !fits).find_map(holder);
+        let follow = |slot| holder(slot).inspect(|&id| last = Some(id)).or(last);
+        let owners: Vec<_> = Slots::all().iter().filter(|_| !fits).map(follow).collect();
+        for (&id, cache) in &mut map.caches {
+            cache.slots = if fits { due(id) } else { Slots::select(|slot| owners[slot.index()] == Some(id)) };
         }
         map.caches.values_mut().for_each(|cache| cache.occupied = Slots::default());
     }
@@ -128,7 +133,9 @@ mod tests {
     #[test]
     fn the_first_map_is_that_of_redis_and_leaves_keys_where_they_are() {
         assert_eq!(founded(["", "", ""]), ["0-5460", "5461-10922", "10923-16383"]);
-        assert_eq!(founded(["0-16383", "6000", ""]), ["0-5999 6001-16383", "6000", ""]);
+        assert_eq!(founded(["7", "", "16000"]), founded(["", "", ""]));
+        assert_eq!(founded(["7 9000", "", ""]), ["0-16383", "", ""]);
+        assert_eq!(founded(["7 9000", "6000 7000", ""]), ["0-5999 9000-16383", "6000-8999", ""]);
     }
 
     #[test]

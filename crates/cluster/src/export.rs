@@ -8,6 +8,8 @@ use crate::{Hold, Link, MoveId};
 const CONNECTING: Duration = Duration::from_secs(5);
 /// After this long the commands that wait are let go, unless the move may have been written.
 const LONGEST_HOLD: Duration = Duration::from_millis(50);
+/// A target that is too far away for that is given as much again, each time that so many holds have lapsed.
+const LAPSES_PER_RAISE: u32 = 8;
 /// Between holds, so that a target that cannot keep up takes only a small part of the clients' time.
 const BETWEEN_HOLDS: Duration = Duration::from_millis(250);
 
@@ -27,11 +29,12 @@ pub struct Export {
     /// When it is cancelled if there is no link.
     due_at: Duration,
     next_hold_at: Duration,
+    lapses: u32,
 }
 
 impl Export {
     pub fn new(id: MoveId, now: Duration) -> Self {
-        Self { id, hold: None, is_submitted: false, due_at: now + CONNECTING, next_hold_at: now }
+        Self { id, hold: None, is_submitted: false, due_at: now + CONNECTING, next_hold_at: now, lapses: 0 }
     }
 
     pub fn hold(&self) -> Option<Hold> {
@@ -55,7 +58,8 @@ impl Export {
             // Writing the same again settles the doubt either way.
             Some((hold, _)) if self.is_submitted && link == Link::Drained(hold) => return Some(Verdict::Commit),
             Some(_) if self.is_submitted => return Some(Verdict::Cancel),
-            Some((_, since)) if is_lost || now >= since + LONGEST_HOLD => {
+            Some((_, since)) if is_lost || now >= since + LONGEST_HOLD * (1 + self.lapses / LAPSES_PER_RAISE) => {
+                self.lapses += 1;
                 (self.hold, self.next_hold_at) = (None, now + BETWEEN_HOLDS);
             }
             Some((hold, _)) if link == Link::Drained(hold) => return Some(Verdict::Commit),

@@ -25,7 +25,7 @@ mod store;
 pub use balance::{Goal, GoalError};
 pub use hash_slot::HashSlot;
 pub use map::{Cache, CacheId, Map, Member, Move, MoveId, Reign};
-pub use node::{LINGER, Node, SILENCE};
+pub use node::{Node, SILENCE};
 pub use orders::{Facts, Hold, Link, Orders};
 pub use slots::{Slots, SlotsError};
 pub use store::{Reply, Request, Stored};

@@ -38,6 +38,9 @@ pub struct Cache {
     pub standbys: Vec<Member>,
     /// The serial of the last map that it wrote.
     pub epoch: u64,
+    /// Its primary has been told to end along with it. So it is removed even if the goal comes to include it again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_retiring: bool,
     /// Until the slots are first shared out: those in which it has keys.
     #[serde(default, skip_serializing_if = "Slots::is_empty")]
     pub occupied: Slots,
@@ -79,6 +82,19 @@ impl Map {
     /// Whether the slots have been shared out.
     pub fn is_founded(&self) -> bool {
         self.caches.values().any(|cache| !cache.slots.is_empty())
+    }
+
+    /// Whether it keeps the rules of a map, as one that a person has edited may not.
+    pub fn is_sound(&self) -> bool {
+        let count: usize = self.caches.values().map(|cache| cache.slots.len()).sum();
+        let union = self.caches.values().fold(Slots::default(), |union, cache| &union | &cache.slots);
+        let is_possible = |it: &Move| {
+            it.from != it.to
+                && self.caches.contains_key(&it.to)
+                && !it.slots.is_empty()
+                && (&it.slots - &self.slots_of(it.from)).is_empty()
+        };
+        (count == 0 || (count == HashSlot::COUNT && union.len() == count)) && self.moves.iter().all(is_possible)
     }
 
     pub fn owner(&self, slot: HashSlot) -> Option<(CacheId, &Cache)> {

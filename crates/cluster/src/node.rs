@@ -12,8 +12,9 @@ use crate::{Cache, CacheId, Facts, Goal, Hold, Link, Map, Move, MoveId, Orders, 
 const BEAT: Duration = Duration::from_secs(5);
 /// When it has not for this long, another takes its slots without their keys.
 pub const SILENCE: Duration = Duration::from_secs(30);
-/// Having given away its last slot, it goes on redirecting for this long, so that clients learn of it without an error.
-pub const LINGER: Duration = Duration::from_secs(3);
+/// Having given away its last slot, it stays until no client has come for this long, so that they learn of it without an
+/// error. It gives up on those that never learn after [`SILENCE`].
+const LINGER: Duration = Duration::from_secs(3);
 /// A process that another has displaced takes the cache back after this long. If it lives that long, the other was the
 /// one on its way out.
 const DISPLACEMENT: Duration = Duration::from_secs(10);
@@ -22,6 +23,7 @@ const PARTS_OF_CAPACITY: u64 = 4;
 /// Each failure halves the next move and delays it by another second, up to this many times.
 const MAX_SETBACKS: u32 = 6;
 
+#[derive(Default)]
 pub struct Node {
     id: CacheId,
     store: Store,
@@ -35,17 +37,19 @@ pub struct Node {
     leavers: BTreeMap<CacheId, (u64, Duration)>,
     /// Since when it is being removed and has no slots.
     emptied_at: Option<Duration>,
+    /// The count of redirections, and since when it has been that.
+    redirected: (u64, Duration),
     /// When it was asked to leave.
     left_at: Option<Duration>,
+    /// Its cache was being removed when it was.
+    is_retiring: bool,
     /// The version for which it has counted the slots to move, and that count.
     to_move: (String, usize),
 }
 
 impl Node {
     pub fn new(id: CacheId) -> Self {
-        let (store, enthroned, export, last_hold, failures, next_offer_at, leavers, emptied_at, left_at, to_move) =
-            Default::default();
-        Self { id, store, enthroned, export, last_hold, failures, next_offer_at, leavers, emptied_at, left_at, to_move }
+        Self { id, ..Self::default() }
     }
 
     /// The store has, or has had, this version.
@@ -71,14 +75,21 @@ impl Node {
     /// Call it after each of the other calls, when the facts change, and a few times a second.
     pub fn step(&mut self, now: Duration, facts: &Facts) -> Orders {
         let has_looked = self.left_at.is_some_and(|left_at| self.store.settled_from >= Some(left_at));
-        let Some(stored) = self.store.known.clone() else {
+        let Some(mut stored) = self.store.known.clone() else {
             self.store.refresh(now);
             return Orders { may_stop: self.left_at.is_some(), ..Orders::default() };
         };
+        self.is_retiring |= has_looked && stored.goal.as_ref().is_some_and(|goal| !goal.includes(self.id));
+        let retiring = stored.map.caches.iter().filter(|(_, cache)| cache.is_retiring).map(|(&id, _)| id);
+        stored.goal =
+            stored.goal.map(|goal| retiring.chain(self.is_retiring.then_some(self.id)).fold(goal, Goal::without));
         let (map, goal) = (&*stored.map, stored.goal.as_ref());
         let is_named = facts.reign.is_some() && map.caches.get(&self.id).map(|cache| cache.reign) == facts.reign;
         self.follow_reign(now, facts, is_named);
         self.follow_leavers(now, &stored);
+        if self.redirected.0 != facts.redirections {
+            self.redirected = (facts.redirections, now);
+        }
         let own_move = map.move_of(self.id).filter(|_| is_named);
         let export = own_move.filter(|it| it.from == self.id);
         let verdict = self.follow_export(now, facts, map, export);
@@ -96,7 +107,7 @@ impl Node {
         Orders {
             is_primary: is_named,
             is_joining: facts.reign.is_some() && !is_named && !is_outside,
-            kept: kept.filter(|_| map.is_founded() && !facts.follows_outsider),
+            kept: kept.filter(|_| map.is_founded() && !facts.follows_outsider && !facts.is_loading),
             import: own_move.filter(|it| it.to == self.id).cloned(),
             export: export.cloned(),
             hold: self.export.as_ref().and_then(|(export, _)| export.hold()),
@@ -159,6 +170,7 @@ impl Node {
             reign: facts.reign.expect("only a primary writes"),
             standbys: facts.standbys.clone(),
             epoch: map.serial,
+            is_retiring: self.is_retiring,
             occupied: if is_founded { Slots::default() } else { facts.occupied.clone() },
         };
         match edit {
@@ -202,20 +214,25 @@ impl Node {
             _ => {}
         }
         let must_beat = self.leavers.get(&self.id).is_some_and(|&(_, since)| now >= since + BEAT);
-        if must_beat || cache.primary != facts.member || cache.standbys != facts.standbys {
+        if must_beat
+            || cache.is_retiring != self.is_retiring
+            || cache.primary != facts.member
+            || cache.standbys != facts.standbys
+        {
             return Some(Edit::Describe);
         }
         let goal = stored.goal.as_ref().filter(|_| own_move.is_none())?;
-        if self.emptied_at.is_some_and(|since| now >= since + LINGER) {
+        if self.emptied_at.is_some_and(|since| now >= (since.max(self.redirected.1) + LINGER).min(since + SILENCE)) {
             return Some(Edit::Remove(self.id));
         } else if !map.is_founded() {
             return goal.ids().all(|id| map.caches.contains_key(&id)).then_some(Edit::Found(goal));
-        } else if is_unfit {
+        } else if is_unfit || facts.tidy_for.as_ref() != Some(&cache.slots) {
+            // Stray keys would come back to life in slots that it adopts, and count in the size of those that it offers.
             return None;
         }
         let is_silent = |since: Duration| self.store.healthy_since.is_some_and(|it| now >= it.max(since) + SILENCE);
         match self.leavers.iter().find(|(_, (_, since))| is_silent(*since)) {
-            Some((&leaver, _)) if facts.is_tidy && goal.includes(self.id) => Some(Edit::Remove(leaver)),
+            Some((&leaver, _)) if goal.includes(self.id) => Some(Edit::Remove(leaver)),
             _ if now >= self.next_offer_at && self.to_move.1 > 0 => self.offer(facts, map, goal),
             _ => None,
         }
@@ -225,9 +242,10 @@ impl Node {
         let mut offers = goal.offers(map, self.id);
         // After a failure it tries another target, so that one which is down does not hold up the rest.
         let (to, slots) = offers.swap_remove((self.failures as usize).checked_rem(offers.len())?);
-        let per_slot = facts.bytes / map.slots_of(self.id).len() as u64 + 1;
+        let count = map.slots_of(self.id).len();
+        let per_slot = facts.bytes / count as u64 + 1;
         let fitting = facts.capacity.map_or(usize::MAX, |bytes| (bytes / PARTS_OF_CAPACITY / per_slot) as usize);
-        let most = fitting.min(map.slots_of(self.id).len()) >> self.failures.min(MAX_SETBACKS);
+        let most = fitting.min(count) >> self.failures.min(MAX_SETBACKS);
         let slots = slots.highest(most.max(1));
         Some(Edit::Offer { to, bytes: per_slot * slots.len() as u64, slots })
     }

@@ -34,11 +34,13 @@ pub struct Facts {
     pub follows_outsider: bool,
     /// The slots in which it has keys. Needed only until the map is founded.
     pub occupied: Slots,
-    /// It has no keys but those of the slots that the last orders gave it.
-    pub is_tidy: bool,
+    /// It is known to have no keys but in these slots.
+    pub tidy_for: Option<Slots>,
     /// What its keys take, and the most that they may.
     pub bytes: u64,
     pub capacity: Option<u64>,
+    /// How many clients it has sent elsewhere.
+    pub redirections: u64,
     pub link: Option<(MoveId, Link)>,
     /// An import whose link has ended. It is not made again.
     pub ended_import: Option<MoveId>,

@@ -16,6 +16,7 @@ use services::{Conditions, Env};
 
 use crate::call::Call;
 use crate::permissions::permit;
+use crate::routing;
 use crate::server::Server;
 use crate::session::{Session, Suspension};
 use crate::table::{Command, TABLE};
@@ -49,7 +50,7 @@ pub enum Room {
 const MAY_CHANGE: Flags = Flags::WRITE.union(Flags::MAY_WRITE);
 
 /// The flags of the calls that need [`admit`] even from a [plain](Session::is_plain) session whose user may make them,
-/// when there is room for what they write. `None` if all do.
+/// when there is room for what they write and they [are served](routing::is_served) here. `None` if all do.
 #[inline]
 pub fn exceptions(server: &Server, env: &Env) -> Option<Flags> {
     let services = env.services;
@@ -135,7 +136,10 @@ fn admit_for_client(server: &Server, env: &Env, session: &mut Session, call: Cal
     let is_ordinary = session.is_plain() && !session.is_restricted;
     if !is_ordinary || exceptions(server, env).is_none_or(|exceptions| flags.intersects(exceptions)) {
         check_session(env, session, call)?;
+        routing::check(env, session, call)?;
         check_server(server, env, session, call)?;
+    } else {
+        routing::check(env, session, call)?;
     }
     if !flags.intersects(Flags::DENYOOM | Flags::MAY_WRITE | Flags::GROWS) {
         return Ok(Room::None);
@@ -228,7 +232,8 @@ fn check_pause_and_role(server: &Server, env: &Env, session: &mut Session, call:
 /// What can be decided only under the leases of a client's call.
 #[inline]
 pub fn confirm(server: &Server, keys: &mut Keyspace, session: &mut Session, call: Call) -> Result<()> {
-    // A pause or a change of role since the call was admitted may have been acknowledged.
+    // A pause, or a change of role or of slots, since the call was admitted may have been acknowledged.
+    routing::check(&keys.env, session, call)?;
     check_pause_and_role(server, &keys.env, session, call)?;
     let must_wait = |call: Call| {
         let mut names = call.key_positions().into_iter().filter_map(|position| call.words.get(position));
@@ -259,7 +264,9 @@ pub fn refuse(env: &Env, session: &mut Session, reply: &mut Reply, command: Opti
     let mut text = command.map_or_else(|| error.to_string(), |command| error.describe(command));
     if command.is_some_and(|command| command.is(Flags::COMMITS)) {
         session.end_transaction();
-        text = format!("EXECABORT Transaction discarded because of: {}", text.trim_start_matches("ERR "));
+        if !matches!(error, Error::Routing(_)) {
+            text = format!("EXECABORT Transaction discarded because of: {}", text.trim_start_matches("ERR "));
+        }
     } else if let Some(transaction) = &mut session.transaction {
         transaction.is_spoiled = true;
     }

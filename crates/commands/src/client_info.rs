@@ -24,6 +24,7 @@ fn flags(client: &Client, activity: &Activity, tracker: Option<&Tracker>) -> Str
         (tracker.and_then(|it| it.redirect.as_ref()).is_some_and(Redirect::is_broken), 'R'),
         (tracker.is_some_and(|it| it.mode == Mode::Broadcast), 'B'),
         (client.peer.is_unix, 'U'),
+        (activity.reads_standbys, 'r'),
         (client.no_evict.load(Relaxed), 'e'),
         (activity.no_touch, 'T'),
     ];

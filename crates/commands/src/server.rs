@@ -26,6 +26,11 @@ pub struct Server {
 }
 
 impl Server {
+    /// As INFO and HELLO name it.
+    pub fn mode(&self) -> &'static str {
+        if self.services.cluster.is_some() { "cluster" } else { "standalone" }
+    }
+
     pub fn new(settings: Settings, host: Arc<dyn Host>, seed: u64) -> Self {
         let services = Services::new(specs(), settings, host, seed);
         let scripts = Scripts::new(services.shard_count());

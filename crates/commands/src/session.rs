@@ -89,6 +89,10 @@ pub struct Session {
     /// The edit of the users that `user` is up to date with.
     pub users_version: u64,
     pub no_touch: bool,
+    /// Set by READONLY.
+    pub reads_standbys: bool,
+    /// The view of the cluster that its subscriptions are up to date with.
+    pub view_version: u64,
     pub replies: Replies,
     pub is_monitor: bool,
     pub tracking: TrackingFlags,
@@ -126,6 +130,8 @@ impl Session {
             user,
             users_version: 0,
             no_touch: false,
+            reads_standbys: false,
+            view_version: 0,
             replies: Replies::On,
             is_monitor: false,
             tracking: TrackingFlags::empty(),
@@ -276,6 +282,7 @@ impl Session {
             is_blocked: self.suspension.as_ref().is_some_and(|suspension| !suspension.is_firm),
             is_monitor: self.is_monitor,
             no_touch: self.no_touch,
+            reads_standbys: self.reads_standbys,
             ..*activity
         };
         activity

@@ -7,13 +7,13 @@ use engine::Engine;
 use mio::{Events, Poll};
 use settings::Settings;
 
-use crate::allocator;
 use crate::listeners::Listener;
 use crate::process::Process;
 use crate::signals::Signals;
 use crate::socket::Socket;
 use crate::standbys::Door;
 use crate::tls::Handshakes;
+use crate::{allocator, cluster};
 
 const HOUSEKEEPING: Duration = Duration::from_millis(100);
 /// From one listener, so that a storm of connections holds up neither the others, nor a signal or CONFIG SET.
@@ -39,9 +39,9 @@ impl<'p> Acceptor<'p> {
     }
 
     /// Returns when the server should stop. No connection reaches the engine after that.
-    pub fn run(mut self) -> anyhow::Result<()> {
+    pub fn run(mut self, cluster: Option<cluster::Handle>) -> anyhow::Result<()> {
         let mut events = Events::with_capacity(16);
-        while !self.should_stop() {
+        while !self.should_stop(cluster.as_ref()) {
             if self.last_reload.elapsed() >= RELOAD_INTERVAL {
                 self.last_reload = Instant::now();
                 self.follow_files();
@@ -59,9 +59,15 @@ impl<'p> Acceptor<'p> {
         Ok(())
     }
 
-    /// With standbys, a signal first has another copy take over.
-    fn should_stop(&mut self) -> bool {
-        let is_signalled = self.signals.attend(self.engine);
+    /// On a signal, a cache that is being removed first gives its slots away, and another copy takes over.
+    fn should_stop(&mut self, cluster: Option<&cluster::Handle>) -> bool {
+        let mut is_signalled = self.signals.attend(self.engine);
+        if let Some(cluster) = cluster {
+            if is_signalled {
+                cluster.leave();
+            }
+            is_signalled = cluster.may_stop();
+        }
         let may_stop = self.process.standbys.as_ref().map_or(is_signalled, |standbys| {
             if is_signalled {
                 standbys.leave();

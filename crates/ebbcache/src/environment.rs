@@ -79,6 +79,9 @@ impl Environment {
     pub fn fit(&self, settings: &mut Settings) {
         settings.forget_derived();
         settings.shards = self.shards;
+        if settings.cluster_enabled {
+            settings.databases = 1;
+        }
         let limit = *self.cgroup_limit.lock();
         let mut report = fit_memory(settings, limit);
         if let Some(ceiling) = self.ceiling.lock().filter(|&ceiling| !(1..=ceiling).contains(&settings.maxmemory)) {

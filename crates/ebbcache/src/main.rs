@@ -3,6 +3,7 @@
 mod acceptor;
 mod allocator;
 mod cgroup;
+mod cluster;
 mod environment;
 mod listeners;
 mod locale;

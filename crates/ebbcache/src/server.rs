@@ -15,7 +15,7 @@ use crate::process::Process;
 use crate::signals::Signals;
 use crate::snapshots::{self, Load};
 use crate::socket::Epoll;
-use crate::{allocator, logging, metrics, pinning, replica, standbys, systemd};
+use crate::{allocator, cluster, logging, metrics, pinning, replica, standbys, systemd};
 
 pub fn run(mut settings: Settings) -> anyhow::Result<()> {
     allocator::tune();
@@ -79,7 +79,8 @@ fn serve(
             } else {
                 systemd::ready();
             }
-            Acceptor::new(engine, process, poll, signals).run()
+            let cluster = cluster::start(engine, process)?;
+            Acceptor::new(engine, process, poll, signals).run(cluster)
         });
         process.listeners.lock().open.clear();
         systemd::stopping();

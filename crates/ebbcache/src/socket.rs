@@ -139,6 +139,7 @@ impl Stream for Socket {
 #[allow(unsafe_code)]
 pub fn is_connected(descriptor: RawFd) -> bool {
     // SAFETY: the engine asks only about a blocked client that it has claimed, which its loop does not close meanwhile.
+    // A connection to another server asks only about itself.
     let socket = unsafe { BorrowedFd::borrow_raw(descriptor) };
     rustix::event::poll(&mut [PollFd::new(&socket, PollFlags::RDHUP)], Some(&Timespec::default())) != Ok(1)
 }

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use commands::admission::{exceptions, refuse, refuse_words};
-use commands::{Call, Context, LongRunHook, Replies};
-use services::budget::Budget;
+use commands::routing::is_served;
+use commands::{Call, Context, LongRunHook, Replies, Session};
 use services::error::{Cause, Error};
 use services::spec::Flags;
-use services::{Moment, ShardId};
+use services::{Moment, Services, ShardId};
 
 use crate::batch::{Batch, Request, may_split};
 use crate::connection::weight;
@@ -78,11 +78,12 @@ fn simple_call<'b>(
     batch: &'b Batch,
     request: Option<&Request>,
     exceptions: Flags,
-    budget: &Budget,
+    (services, session): (&Services, &Session),
 ) -> Option<Call<'b>> {
-    let call = batch.call(request?)?;
+    let (call, budget) = (batch.call(request?)?, &services.budget);
     let has_room = || !call.command.is(Flags::DENYOOM) || (budget.room() >= 0 && call.words.size() <= SMALL_WRITE);
-    (call.command.separates && !call.command.is(exceptions) && has_room()).then_some(call)
+    (call.command.separates && !call.command.is(exceptions) && has_room() && is_served(services, session, call))
+        .then_some(call)
 }
 
 /// With one shard, runs the next requests as a part would be run: what can stand in their way is checked once for all.
@@ -93,8 +94,8 @@ fn run_simple(runner: &mut Runner, batch: &Batch, lane: &mut Lane) -> Duration {
     let (first, requests, connection) = (lane.next, &batch.requests[..lane.end], &mut *lane.connection);
     let (session, mut next) = (&connection.session, first);
     let exceptions = exceptions(server, &runner.env()).filter(|_| session.is_plain() && !session.is_restricted);
-    let Some((exceptions, mut call)) =
-        exceptions.and_then(|flags| Some((flags, simple_call(batch, requests.get(first), flags, budget)?)))
+    let Some((exceptions, mut call)) = exceptions
+        .and_then(|flags| Some((flags, simple_call(batch, requests.get(first), flags, (&server.services, session))?)))
     else {
         batch.prefetch(&runner.leased().0[0].store, first);
         return Duration::ZERO;
@@ -125,7 +126,7 @@ fn run_simple(runner: &mut Runner, batch: &Batch, lane: &mut Lane) -> Duration {
                 break;
             }
         }
-        match simple_call(batch, requests.get(next), exceptions, budget) {
+        match simple_call(batch, requests.get(next), exceptions, (&server.services, session)) {
             Some(following) if weight(cx.reply) < reply_limit && cx.elapsed <= TURN => call = following,
             _ => break,
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use commands::departure;
 use keyspace::{Blocked, Claim, Waiter};
 use resp::Reply;
 use services::clients::{Party, Signal};
@@ -117,6 +118,7 @@ fn collect_mail(runner: &Runner, connection: &mut Connection) {
             None => {}
         }
         connection.session.is_closing |= connection.session.client.is_dismissed();
+        departure::unsubscribe(runner.services(), &mut connection.session, &mut connection.reply);
     }
     // After the mail, so that no message gets out which the user has lost the right to.
     connection.is_dead |= !connection.session.refresh_user(&runner.services().access);

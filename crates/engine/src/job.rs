@@ -43,7 +43,7 @@ impl Job {
     /// Publishes what can be split of each lane's next requests. A lane that has none must run its next directly.
     pub fn split(&mut self, runner: &mut Runner) {
         let (server, batch) = (&runner.engine.server, own(&mut self.batch));
-        let role = server.services.replicas.role();
+        let standing @ (role, _) = server.services.standing();
         let mut allowance = allowance(runner);
         for lane in &mut self.lanes {
             if let Some(allowance) = allowance.as_mut().filter(|_| lane.has_next() && is_for_planner(batch, lane)) {
@@ -56,7 +56,7 @@ impl Job {
         }
         let is_journaled = role.contains(Role::LOGS) || Event::reveals_order(&runner.env());
         self.plan.install(batch, &runner.env(), runner.home, is_journaled);
-        if !runner.publish(&self.plan.shards, |index| Plan::work(&self.batch, index), is_journaled, Some(role)) {
+        if !runner.publish(&self.plan.shards, |index| Plan::work(&self.batch, index), is_journaled, Some(standing)) {
             self.lanes.iter_mut().for_each(|lane| (lane.share, lane.must_run_directly) = (Share::default(), true));
             return self.plan.clear();
         }

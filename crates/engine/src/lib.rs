@@ -6,6 +6,7 @@
 mod background;
 mod barrier;
 mod batch;
+mod cluster;
 mod connection;
 mod connections;
 mod direct;
@@ -23,10 +24,11 @@ mod reclaim;
 mod runner;
 mod worker;
 
+pub use cluster::{Export, Import, Membership};
 pub use commands::replication::{
     Assignment, Failover, FailoverState, Halt, LinkState, LinkStatus, Replication, Status, Transfer,
 };
-pub use commands::report::{CommandReport, Report, Span};
+pub use commands::report::{ClusterReport, CommandReport, Report, Span};
 pub use commands::{Command, commands, decoder};
 pub use engine::Engine;
 pub use keyspace::ShardReport;
@@ -34,6 +36,7 @@ pub use keyspace::snapshots::{LoadProgress, Persistence, Save};
 pub use link::Link;
 pub use loader::{BLOCKS_PER_SHARD, LoadError, Loader, Part, announce_load};
 pub use replication::{ReplicaStatus, ReplicationId};
+pub use services::cluster::{Progress, View, announced};
 pub use services::stats::Stat;
 pub use services::{
     Collation, Flow, Host, Peer, Poller, ProcessMemory, ProcessUsage, Readiness, ShardId, Stream, Token,

@@ -47,6 +47,7 @@ impl Engine {
             port: ports.into_iter().find(|&port| port != 0).unwrap_or(settings.tls_port),
             held: self.services().replicas.look(|feed| feed.position()).map(|position| (position.id, position.offset)),
             is_failover: assignment.is_failover,
+            slot_move: None,
         }
     }
 
@@ -58,8 +59,21 @@ impl Engine {
 }
 
 /// Its home is no shard, so it rings every loop whose work it has touched.
-fn runner_for(engine: &Engine) -> Runner<'_> {
-    Runner::new(engine, ShardId(engine.services().shard_count() as u16))
+pub(crate) fn runner_for(engine: &Engine) -> Runner<'_> {
+    Runner::new(engine, no_home(engine))
+}
+
+pub(crate) fn no_home(engine: &Engine) -> ShardId {
+    ShardId(engine.services().shard_count() as u16)
+}
+
+pub(crate) fn follower_for(runner: &Runner, peer: Peer, db: Db) -> Follower {
+    let services = runner.services();
+    // No loop has a connection under this token, so being woken does nothing.
+    let (home, token, local) = (services.loops[0].clone(), Token(usize::MAX - 1), runner.env().local);
+    let (id, user) = (services.clients.next_id(), services.access.default_user());
+    let client = Arc::new(Client::new(id, home, token, peer, user, runner.uptime(), local.reservation()));
+    Follower::new(client, db, local.reservation())
 }
 
 fn clear(runner: &mut Runner, assignment: Option<&Assignment>) -> bool {
@@ -80,12 +94,8 @@ impl<'e> Link<'e> {
     pub fn new(engine: &'e Engine, assignment: Assignment, peer: Peer) -> Self {
         let (services, runner) = (engine.services(), runner_for(engine));
         engine.replication().note_accepted(&assignment);
-        // No loop has a connection under this token, so being woken does nothing.
-        let (home, token, local) = (services.loops[0].clone(), Token(usize::MAX - 1), runner.env().local);
-        let (id, user) = (services.clients.next_id(), services.access.default_user());
-        let client = Arc::new(Client::new(id, home, token, peer, user, runner.uptime(), local.reservation()));
         let db = services.replicas.look(|feed| feed.position()).map_or(0, |position| position.db);
-        let follower = Follower::new(client, Db(db), local.reservation());
+        let follower = follower_for(&runner, peer, Db(db));
         Self { engine, assignment, runner, follower, is_loading: false, acked_at: None, purge_epoch: 0 }
     }
 

@@ -6,15 +6,18 @@ use std::io::Read;
 use std::sync::Arc;
 
 use commands::decoder;
-use keyspace::Shard;
+use commands::replication::effects::log_entry;
 use keyspace::snapshots::LoadProgress;
+use keyspace::{EffectLog, Shard};
 use rdb::{Block, Decoder, Fault, Frame, Heading, LongRecord, Reader, Section};
 use replication::Position;
 use services::error::Error;
 use services::{Conditions, ShardId};
 use store::{Db, KeyHash, Record, UnixMillis};
 
+use crate::cluster::{adopt_library, visit};
 use crate::engine::Engine;
+use crate::link::{no_home, runner_for};
 use crate::reclaim;
 use crate::runner::Runner;
 
@@ -44,6 +47,7 @@ pub struct Part {
     pub shard: ShardId,
     block: Arc<Block>,
     keys: Vec<(KeyHash, Frame)>,
+    is_import: bool,
 }
 
 pub struct Loader<'e, R> {
@@ -51,6 +55,8 @@ pub struct Loader<'e, R> {
     reader: Reader<R>,
     frames: Vec<Frame>,
     evicted_before: u64,
+    /// The keys are those of some slots, and join a server that goes on serving.
+    is_import: bool,
 }
 
 /// Clients get LOADING from now until a [`Loader`] has finished. `total_bytes` is for show, and may be 0 if unknown.
@@ -66,7 +72,12 @@ impl<'e, R: Read> Loader<'e, R> {
         let limit = Some(engine.services().budget.limit()).filter(|&limit| limit > 0).unwrap_or(usize::MAX);
         let blocks = BLOCKS_PER_SHARD * engine.services().shard_count() + 1;
         let reader = Reader::new(file, limit, LONGEST_FRAMED.min(limit / 64 / blocks))?;
-        Ok(Self { engine, reader, frames: Vec::new(), evicted_before: evicted_keys(engine) })
+        Ok(Self { engine, reader, frames: Vec::new(), evicted_before: evicted_keys(engine), is_import: false })
+    }
+
+    /// It needs neither [`announce_load`] nor [`Self::finish`].
+    pub fn for_import(engine: &'e Engine, snapshot: R) -> Result<Self, LoadError> {
+        Ok(Self { is_import: true, ..Self::new(engine, snapshot)? })
     }
 
     /// The next block, split by shard, less the keys that have expired. `None` at the end of a sound file.
@@ -81,15 +92,20 @@ impl<'e, R: Read> Loader<'e, R> {
         let now = horizon(&self.reader);
         let (parts, found, kept) = match self.reader.next_section(&mut self.frames)? {
             None => return self.add_libraries().map(|()| None),
-            Some(Section::Long(long)) => (Vec::new(), 1, usize::from(insert_long(engine, long, now)?)),
+            Some(Section::Long(long)) => (Vec::new(), 1, usize::from(insert_long(engine, long, now, self.is_import)?)),
             Some(Section::Block(block)) => {
-                let (found, parts) =
-                    (self.frames.len(), split(engine, Arc::new(block), &mut self.frames, horizon(&self.reader))?);
+                let (found, parts) = (
+                    self.frames.len(),
+                    split(engine, Arc::new(block), &mut self.frames, horizon(&self.reader), self.is_import)?,
+                );
                 let kept = parts.iter().map(|part| part.keys.len()).sum();
                 (parts, found, kept)
             }
         };
         self.add_libraries()?;
+        if self.is_import {
+            return Ok(Some(parts));
+        }
         engine.server.snapshots.note_load(|progress| {
             progress.loaded_bytes = self.reader.offset();
             progress.keys_loaded += kept as u64;
@@ -100,7 +116,10 @@ impl<'e, R: Read> Loader<'e, R> {
 
     fn add_libraries(&mut self) -> Result<(), LoadError> {
         self.reader.take_libraries().into_iter().try_for_each(|rdb::Library { source, offset }| {
-            let loaded = commands::load_library(&self.engine.server, &source);
+            let loaded = match self.is_import {
+                true => adopt_library(self.engine, &source),
+                false => commands::load_library(&self.engine.server, &source),
+            };
             loaded.map_err(|error| LoadError::Library { offset, cause: error.to_string() })
         })
     }
@@ -143,11 +162,17 @@ fn position_in(reader: &Reader<impl Read>) -> Option<Position> {
     Position::from_fields(|name| reader.field(name))
 }
 
-fn split(engine: &Engine, block: Arc<Block>, frames: &mut Vec<Frame>, now: UnixMillis) -> Result<Vec<Part>, LoadError> {
+fn split(
+    engine: &Engine,
+    block: Arc<Block>,
+    frames: &mut Vec<Frame>,
+    now: UnixMillis,
+    is_import: bool,
+) -> Result<Vec<Part>, LoadError> {
     let services = engine.services();
     let databases = engine.settings().databases;
     let share = frames.len() / services.shard_count() * 9 / 8;
-    let part = |shard| Part { shard, block: block.clone(), keys: Vec::with_capacity(share) };
+    let part = |shard| Part { shard, block: block.clone(), keys: Vec::with_capacity(share), is_import };
     let mut parts: Vec<Part> = engine.shard_ids().map(part).collect();
     for frame in frames.drain(..).filter(|frame| !frame.heading.deadline.has_passed(now)) {
         check_db(&frame.heading, databases, block.offset_of(&frame))?;
@@ -164,7 +189,12 @@ fn check_db(&Heading { db, .. }: &Heading, databases: usize, offset: u64) -> Res
 }
 
 /// Returns false if it had expired. The value counts against `maxmemory` while it grows.
-fn insert_long(engine: &Engine, mut long: LongRecord<impl Read>, now: UnixMillis) -> Result<bool, LoadError> {
+fn insert_long(
+    engine: &Engine,
+    mut long: LongRecord<impl Read>,
+    now: UnixMillis,
+    is_import: bool,
+) -> Result<bool, LoadError> {
     let (services, heading, offset) = (engine.services(), long.heading, long.offset);
     if heading.deadline.has_passed(now) {
         long.skip()?;
@@ -173,15 +203,20 @@ fn insert_long(engine: &Engine, mut long: LongRecord<impl Read>, now: UnixMillis
     check_db(&heading, engine.settings().databases, offset)?;
     let hash = services.hasher.hash(&long.key);
     let (shard, claimed, fits) = (services.shard_of(hash), Cell::new(0), Cell::new(true));
-    let grow_to = |bytes| {
+    // On its way to the standbys a value is there twice more: dumped, and logged.
+    let copies = if is_import && services.replicas.is_logging() { 3 } else { 1 };
+    let grow_to = |bytes: usize| {
+        let bytes = bytes.saturating_mul(copies);
         services.budget.relend(claimed.replace(bytes), bytes);
-        fits.set(has_room(engine, shard));
+        fits.set(has_room(engine, shard, is_import));
         fits.get()
     };
     let record = long.decode(&decoder(&engine.settings(), services.hasher.collection_seed()), &grow_to);
     services.budget.relend(claimed.get(), 0);
     if let Some(record) = if fits.get() { record? } else { return Err(LoadError::Memory { offset }) } {
-        with_shard(engine, shard, |shard| insert(shard, hash, &long.key, record, &heading, offset))?;
+        with_shard(engine, shard, is_import, |shard, log| {
+            insert(shard, log, hash, &long.key, record, &heading, offset)
+        })?;
     }
     Ok(true)
 }
@@ -191,21 +226,35 @@ impl Part {
     pub fn insert(self, engine: &Engine) -> Result<(), LoadError> {
         let decoder = decoder(&engine.settings(), engine.services().hasher.collection_seed());
         for keys in self.keys.chunks(KEYS_PER_LOCK) {
-            with_shard(engine, self.shard, |shard| {
-                keys.chunks(PREFETCHED).try_for_each(|group| self.insert_group(shard, group, &decoder))
+            with_shard(engine, self.shard, self.is_import, |shard, log| {
+                keys.chunks(PREFETCHED).try_for_each(|group| self.insert_group(shard, log, group, &decoder))
             })?;
-            if !has_room(engine, self.shard) {
+            if !has_room(engine, self.shard, self.is_import) {
                 return Err(LoadError::Memory { offset: self.block.offset_of(&keys[0].1) });
             }
         }
         Ok(())
     }
 
-    fn insert_group(&self, shard: &mut Shard, keys: &[(KeyHash, Frame)], decoder: &Decoder) -> Result<(), LoadError> {
+    fn insert_group(
+        &self,
+        shard: &mut Shard,
+        log: Option<EffectLog>,
+        keys: &[(KeyHash, Frame)],
+        decoder: &Decoder,
+    ) -> Result<(), LoadError> {
         keys.iter().for_each(|(hash, frame)| shard.store.prefetch_bucket(Db(frame.heading.db as u16), *hash));
         for (hash, frame) in keys {
             if let Some(record) = self.block.record(frame, decoder)? {
-                insert(shard, *hash, &self.block.key(frame)?, record, &frame.heading, self.block.offset_of(frame))?;
+                insert(
+                    shard,
+                    log,
+                    *hash,
+                    &self.block.key(frame)?,
+                    record,
+                    &frame.heading,
+                    self.block.offset_of(frame),
+                )?;
             }
         }
         Ok(())
@@ -215,6 +264,7 @@ impl Part {
 #[inline(always)]
 fn insert(
     shard: &mut Shard,
+    log: Option<EffectLog>,
     hash: KeyHash,
     key: &[u8],
     record: Record,
@@ -227,12 +277,16 @@ fn insert(
     }
     let at = shard.load(db, keyspace::Key { name: key, hash }, record);
     shard.store.set_history(at, history.idle_seconds, history.frequency);
+    if let Some(log) = log {
+        log_entry(log, keyspace::Key { name: key, hash }, &shard.store.entry(at));
+    }
     Ok(())
 }
 
 /// A cache that was full when it was saved must load whole, though it may come out a little larger. So nothing is
 /// evicted, or refused, within a margin.
-fn has_room(engine: &Engine, home: ShardId) -> bool {
+fn has_room(engine: &Engine, home: ShardId, is_import: bool) -> bool {
+    let home = if is_import { no_home(engine) } else { home };
     let budget = &engine.services().budget;
     let is_within_margin = || budget.room() >= -(margin(engine) as isize);
     is_within_margin() || make_room(engine, home) || is_within_margin()
@@ -263,11 +317,23 @@ fn make_room(engine: &Engine, home: ShardId) -> bool {
     }
 }
 
-/// The budget follows whatever `change` does.
-fn with_shard<T>(engine: &Engine, id: ShardId, change: impl FnOnce(&mut Shard) -> T) -> T {
+/// The budget follows whatever `change` does. For an import it is given the log of the server's own replicas.
+fn with_shard<T>(
+    engine: &Engine,
+    id: ShardId,
+    is_import: bool,
+    change: impl FnOnce(&mut Shard, Option<EffectLog>) -> T,
+) -> T {
+    if is_import {
+        return visit(&mut runner_for(engine), id, |shard, env| {
+            let (keys, outcome) = (shard.store.len(), change(shard, EffectLog::open(env, Db(0))));
+            shard.observers.changes += (shard.store.len() - keys) as u64;
+            outcome
+        });
+    }
     let mut runner = Runner::new(engine, id);
     runner.wait_for_lease(id);
-    let outcome = change(&mut runner.leased().0[0]);
+    let outcome = change(&mut runner.leased().0[0], None);
     runner.release();
     outcome
 }

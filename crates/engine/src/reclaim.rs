@@ -96,7 +96,13 @@ pub fn step(runner: &mut Runner, wanted: usize, spared: &[KeyHash], is_urgent: b
     // shard that holds one large value.
     let evictable = |id: &ShardId| shards.cell(*id).summary.evictable();
     let other = ShardId(runner.rng.random_range(0..services.shard_count() as u16));
-    let fuller = std::cmp::max_by_key(other, runner.home, evictable);
+    // A thread that is no loop has no shard of its own.
+    let own = if runner.home.index() < services.shard_count() {
+        runner.home
+    } else {
+        ShardId(other.0.checked_sub(1).unwrap_or(services.shard_count() as u16 - 1))
+    };
+    let fuller = std::cmp::max_by_key(other, own, evictable);
     for id in std::iter::once(fuller).chain(services.shard_ids()).filter(|id| evictable(id) > 0) {
         // A shard that is held for long must not stop all writes, but one that is merely busy keeps its turn.
         let is_pressing = wanted > 0 || services.budget.room() < services.budget.least_room() / 4;

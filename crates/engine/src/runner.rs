@@ -127,18 +127,19 @@ impl<'e> Runner<'e> {
         self.cursor.ticket()
     }
 
-    /// Gives work for these shards the next ticket, unless it was `planned_as` another role or a pause has begun since.
+    /// Gives work for these shards the next ticket, unless it was `planned_as` another
+    /// [standing](Services::standing), or a pause has begun since.
     pub fn publish(
         &mut self,
         shards: &[ShardId],
         work: impl Fn(usize) -> Work<PartRef>,
         is_journaled: bool,
-        planned_as: Option<Role>,
+        planned_as: Option<(Role, u64)>,
     ) -> bool {
         self.release();
         let services = self.services();
         services.observe(|| Moment::Pause);
-        let may = || planned_as.is_none_or(|role| role == services.replicas.role() && !services.is_paused());
+        let may = || planned_as.is_none_or(|standing| standing == services.standing() && !services.is_paused());
         let is_published = self.engine.inboxes.publish((self.home, &mut self.cursor), shards, work, is_journaled, may);
         self.view.stand_at(&self.cursor);
         is_published

@@ -17,6 +17,7 @@ mod shard_report;
 mod shard_set;
 mod shards;
 mod sizes;
+mod slots;
 pub mod snapshots;
 mod summary;
 mod waiters;

@@ -96,6 +96,11 @@ impl Observers {
         watch.clone()
     }
 
+    pub fn break_watches(&mut self, is_chosen: impl Fn(&[u8]) -> bool) {
+        let chosen = self.watches.extract_if(.., |key, _| is_chosen(&key.1));
+        chosen.for_each(|(_, watch)| watch.0.is_broken.store(true, Release));
+    }
+
     pub fn watched_keys(&self) -> usize {
         self.watches.len()
     }

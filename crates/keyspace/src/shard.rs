@@ -16,6 +16,7 @@ use crate::key::Key;
 use crate::observers::Observers;
 use crate::order::Cursor;
 use crate::sizes::Sizes;
+use crate::slots::{self, is_arriving};
 
 /// The most fields of one hash that a step of active expiry removes.
 const FIELDS_PER_STEP: usize = 256;
@@ -260,13 +261,14 @@ impl Shard {
         let Victims::AnyBut(spared) = victims else { return false };
         let mut candidates = (0..ATTEMPTS).map_while(|_| {
             let (at, hash) = self.store.victim_with_hash()?;
-            let is_spared = spared.contains(&hash);
+            let is_spared = spared.contains(&hash) || is_arriving(env, &self.store, at);
             if is_spared {
                 self.store.touch(at, Access::Read);
             }
             Some((at, hash, is_spared))
         });
-        let Some((at, hash, _)) = candidates.find(|(.., is_spared)| !is_spared) else { return false };
+        let found = candidates.find(|(.., is_spared)| !is_spared).map(|(at, hash, _)| (at, hash));
+        let Some((at, hash)) = found.or_else(|| slots::any_victim(env, &mut self.store, spared)) else { return false };
         self.stats.evicted_keys += 1;
         self.report_lapse(env, at, true);
         self.discard(env, at, hash, Cause::Evicted, Finder::Upkeep);
@@ -321,7 +323,7 @@ impl Shard {
             usage.charged() > target
                 && (self.store.free_garbage()
                     || self.store.free_snapshot_garbage(env.settings.maxmemory_policy != store::Policy::NoEviction)
-                    || (may_remove && self.expire_some(env))
+                    || (may_remove && !env.services.is_importing() && self.expire_some(env))
                     || (usage.holes > usage.tolerated_holes() && self.store.compact())
                     || (may_remove && self.evict_one(env, victims)))
         });

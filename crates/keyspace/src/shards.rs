@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+use cluster::HashSlot;
 use crossbeam_utils::CachePadded;
 use insight::{Insight, Probe, SizeCounts};
 use parking_lot::Mutex;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use services::{Env, Services, ShardId};
-use store::Store;
+use store::{Store, Tally};
 
 use crate::census::Censuses;
 use crate::order::{Cursor, Wanted};
@@ -66,7 +67,9 @@ impl Shards {
         let (settings, mut rng) = (services.settings(), SmallRng::seed_from_u64(!services.seed));
         let insight = Arc::new(Insight::new(settings.shards, services.seed, start.now()));
         let cell = |id| {
-            let store = Store::new(settings.databases, services.hasher.clone(), rng.random(), start.now());
+            let mut store = Store::new(settings.databases, services.hasher.clone(), rng.random(), start.now());
+            store.tally =
+                services.cluster.as_ref().map(|_| Tally::new(HashSlot::COUNT, |key| HashSlot::of(key).index()).into());
             let shard = Shard::new(id, store, Probe::new(insight.clone(), rng.random()), start.clone(), &settings);
             let (key_sizes, shard) = (shard.gauges.key_sizes.counts(), Arc::new(Mutex::new(shard)));
             let (wanted, summary, cycled_at) = Default::default();

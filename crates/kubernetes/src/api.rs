@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use futures_lite::StreamExt;
 use k8s_openapi::api::{coordination, core};
-use kube::api::{ApiResource, Patch, PatchParams, PostParams};
+use kube::api::{ApiResource, Patch, PatchParams, PostParams, WatchEvent, WatchParams};
 use serde_json::Value;
 
 /// An API server that is slower than this counts as down.
@@ -84,6 +85,25 @@ impl Api {
             Err(Error::Missing(_)) => Ok(None),
             outcome => outcome.map(Some),
         }
+    }
+
+    /// Announces the object's versions as they come, for a minute at most.
+    pub async fn watch(&self, kind: Kind, name: &str, announce: impl Fn(String)) -> Result<(), Error> {
+        const SECONDS: u32 = 60;
+        let parameters = WatchParams::default().fields(&format!("metadata.name={name}")).timeout(SECONDS);
+        let follow = async {
+            let objects = self.of(kind);
+            let mut events = std::pin::pin!(objects.watch(&parameters, "0").await?);
+            while let Some(event) = events.try_next().await? {
+                if let WatchEvent::Added(object) | WatchEvent::Modified(object) = event {
+                    announce(object.metadata.resource_version.unwrap_or_default());
+                }
+            }
+            Ok::<_, kube::Error>(())
+        };
+        // A connection that has broken in silence would never end by itself.
+        let outcome = tokio::time::timeout(Duration::from_secs(SECONDS.into()) + TIMEOUT, follow).await;
+        outcome.map_err(|error| Error::failed(&error))?.map_err(|error| Error::failed(&error))
     }
 
     /// No role can grant this for one name alone.

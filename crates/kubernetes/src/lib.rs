@@ -3,11 +3,13 @@
 //! All of it must run inside a tokio runtime.
 
 mod api;
+mod cluster_map;
 mod lease;
 mod secret;
 mod service;
 
 pub use api::{Api, Error, Kind, Object};
+pub use cluster_map::ClusterMap;
 pub use lease::Lease;
 pub use secret::create_secret;
 pub use service::{route, routed_pod};

@@ -17,6 +17,8 @@ pub struct Introduction {
     pub held: Option<(ReplicationId, u64)>,
     /// The other server is one of its replicas, and is to take over.
     pub is_failover: bool,
+    /// It wants only the keys of this move of slots.
+    pub slot_move: Option<u64>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -57,7 +59,9 @@ pub struct Handshake {
 
 impl Handshake {
     /// Also returns what to send first.
-    pub fn new(Introduction { user, password, host, port, held, is_failover }: Introduction) -> (Self, Vec<u8>) {
+    pub fn new(
+        Introduction { user, password, host, port, held, is_failover, slot_move }: Introduction,
+    ) -> (Self, Vec<u8>) {
         let mut steps = Vec::new();
         if let Some(password) = &password {
             let words = ["AUTH"].into_iter().chain(user.as_deref()).map(str::as_bytes).chain([&password[..]]);
@@ -73,7 +77,10 @@ impl Handshake {
         }
         let (id, next) =
             held.map_or(("?".into(), "-1".into()), |(id, offset)| (id.to_string(), (offset + 1).to_string()));
-        let psync = encode(&["PSYNC", &id, &next, "FAILOVER"][..3 + usize::from(is_failover)]);
+        let psync = match slot_move {
+            Some(number) => encode(&["PSYNC", &id, &next, "MOVE", &number.to_string()]),
+            None => encode(&["PSYNC", &id, &next, "FAILOVER"][..3 + usize::from(is_failover)]),
+        };
         let (awaited, requests): (_, Vec<_>) = steps.into_iter().unzip();
         (Self { awaited, psync, may_resume: held.is_some() }, requests.concat())
     }

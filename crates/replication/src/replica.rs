@@ -17,6 +17,8 @@ pub struct Format {
     /// For Valkey 9 and later, which has its own way to write the TTLs of fields.
     pub is_for_valkey: bool,
     pub omits_keys: bool,
+    /// Set for an *importer*: the target of that move of slots. It gets only their keys, and counts as no replica.
+    pub slot_move: Option<u64>,
 }
 
 /// What a connection has said with REPLCONF before it asks for the stream.
@@ -91,6 +93,10 @@ pub(crate) struct Replica {
 }
 
 impl Replica {
+    pub fn is_importer(&self) -> bool {
+        self.wishes.format.slot_move.is_some()
+    }
+
     pub fn needs_backlog(&self) -> bool {
         matches!(self.stage, Stage::Receiving | Stage::Loading | Stage::Online) && !self.wishes.is_backup
     }
@@ -108,11 +114,19 @@ impl Replica {
     }
 
     pub fn disconnect(&mut self, reason: &str) {
-        if std::mem::replace(&mut self.stage, Stage::Dropped) != Stage::Dropped {
+        if self.close() {
             log::warn!("Closing the link of replica {}: {reason}", self.address);
+        }
+    }
+
+    /// Returns false if it was closed already.
+    pub fn close(&mut self) -> bool {
+        let was_open = std::mem::replace(&mut self.stage, Stage::Dropped) != Stage::Dropped;
+        if was_open {
             (self.queue, self.queued_bytes) = Default::default();
             self.waker.wake_by_ref();
         }
+        was_open
     }
 
     pub fn status(&self, now: Duration) -> ReplicaStatus {

@@ -13,6 +13,8 @@ pub enum Cause {
     Memory,
     /// The server cannot be sure that it is still the primary.
     Gate,
+    /// Its slot is changing hands.
+    Handover,
     /// Subscribers have to catch up first.
     Subscribers,
     /// Messages that belong before its reply are still on their way.
@@ -82,6 +84,9 @@ pub enum Error {
     WrongArity,
     #[error("ERR invalid expire time in")]
     InvalidExpireTime,
+    /// The command is not for this node of a cluster. Clients act on the text, so EXEC passes it on as it is.
+    #[error("{0}")]
+    Routing(Box<str>),
     #[error("ERR {0}")]
     Message(&'static str),
     /// A whole text, beginning with its code.

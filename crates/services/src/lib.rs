@@ -4,6 +4,7 @@
 
 pub mod budget;
 pub mod clients;
+pub mod cluster;
 pub mod diagnostics;
 mod env;
 pub mod error;

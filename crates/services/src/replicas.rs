@@ -184,6 +184,15 @@ impl Replicas {
         self.has_moved.wait_while_for(&mut self.state.lock(), is_behind, patience);
     }
 
+    /// Whether every replica that could take over has the stream up to `offset`.
+    pub fn have_all(&self, offset: u64) -> bool {
+        let State { feed, required, .. } = &*self.state.lock();
+        match required {
+            Some(hosts) => hosts.is_empty() || count_acked(feed, Some(hosts), offset) > 0,
+            None => feed.acked(offset).count() == feed.acked(0).count(),
+        }
+    }
+
     /// How many replicas have the stream up to `offset`, as WAIT counts them.
     pub fn count_acked(&self, offset: u64) -> usize {
         let state = self.state.lock();

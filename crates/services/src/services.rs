@@ -15,10 +15,11 @@ use store::{KeyHash, KeyHasher, UnixMillis};
 
 use crate::budget::Budget;
 use crate::clients::{Clients, Pause};
+use crate::cluster::Cluster;
 use crate::diagnostics::{HotKeys, LatencyEvents, Monitors, SlowLog};
 use crate::loops::LoopHandle;
 use crate::pubsub::PubSub;
-use crate::replicas::Replicas;
+use crate::replicas::{Replicas, Role};
 use crate::spec::Specs;
 use crate::stats::Counters;
 use crate::tracking::Tracking;
@@ -53,6 +54,8 @@ pub struct Services {
     pub counters: Box<[CachePadded<Counters>]>,
     pub budget: Budget,
     pub clients: Clients,
+    /// `None` outside cluster mode.
+    pub cluster: Option<Box<Cluster>>,
     pub pubsub: PubSub,
     pub tracking: Tracking,
     pub access: Access,
@@ -80,6 +83,7 @@ impl Services {
             counters: (0..=settings.shards).map(|_| Counters::new(specs.len()).into()).collect(),
             budget: Budget::new(&settings, host.memory().anonymous),
             clients: Clients::default(),
+            cluster: Cluster::new(&settings),
             pubsub: PubSub::default(),
             tracking: Tracking::default(),
             access: Access::new(specs, &settings),
@@ -112,6 +116,12 @@ impl Services {
     #[inline]
     pub fn shard_of(&self, hash: KeyHash) -> ShardId {
         ShardId(hash.part(self.loops.len()) as u16)
+    }
+
+    /// Its role, and the version of its view of the cluster. While these stay, so does what it may serve.
+    #[inline]
+    pub fn standing(&self) -> (Role, u64) {
+        (self.replicas.role(), self.cluster.as_ref().map_or(0, |cluster| cluster.version()))
     }
 
     /// Has a loop take a turn soon.
@@ -161,8 +171,15 @@ impl Services {
     #[inline]
     pub fn expires_actively(&self) -> bool {
         !self.is_active_expiry_off.load(Relaxed)
+            && !self.is_importing()
             && !self.keeps_keys()
             && !self.conditions().intersects(Conditions::LOADING | Conditions::STOPPING)
+    }
+
+    /// Whether slots are arriving from another cache, which alone says when their keys expire.
+    #[inline]
+    pub fn is_importing(&self) -> bool {
+        self.cluster.as_ref().is_some_and(|cluster| cluster.is_importing())
     }
 
     /// Whether no key may expire or be evicted. On a replica only its primary decides that.

@@ -12,9 +12,8 @@ pub(crate) const REFUSED: [(&str, &str); 3] = [
 ];
 
 /// Directives that promise something unless they have this value, and why the promise would not be kept.
-const PROMISES: [(&str, &str, &str); 7] = [
+const PROMISES: [(&str, &str, &str); 6] = [
     ("appendonly", "no", "there is no append-only file; `save` gives snapshots"),
-    ("cluster-enabled", "no", "there is no cluster mode"),
     ("gopher-enabled", "no", "there is no Gopher server"),
     ("import-mode", "no", "there is no import mode"),
     ("rdma-port", "0", "there is no RDMA transport"),
@@ -33,13 +32,13 @@ const OFF: &str = "always-show-logo aof-timestamp-enabled cluster-allow-reads-wh
     hide-user-data-from-log io-threads-do-reads key-memory-histograms lazyfree-lazy-eviction lazyfree-lazy-expire \
     lazyfree-lazy-server-del lazyfree-lazy-user-del lazyfree-lazy-user-flush mptcp no-appendfsync-on-rewrite \
     rdb-del-sync-files repl-disable-tcp-nodelay repl-mptcp replica-ignore-disk-write-errors replica-lazy-flush \
-    slave-lazy-flush syslog-enabled tls-cluster vset-force-single-threaded-execution";
+    slave-lazy-flush syslog-enabled vset-force-single-threaded-execution";
 
 const NUMBERS: &str = "active-defrag-cycle-us=500 active-defrag-max-scan-fields=1000 \
     aof-load-corrupt-tail-max-size=0 array-slice-size=4096 array-sparse-kmax=10 array-sparse-kmin=5 \
     auto-aof-rewrite-min-size=67108864 auto-aof-rewrite-percentage=100 cluster-announce-bus-port=0 \
-    cluster-announce-client-port=0 cluster-announce-client-tls-port=0 cluster-announce-port=0 \
-    cluster-announce-tls-port=0 cluster-blacklist-ttl=60 cluster-compatibility-sample-ratio=0 cluster-databases=1 \
+    cluster-announce-client-port=0 cluster-announce-client-tls-port=0 \
+    cluster-blacklist-ttl=60 cluster-compatibility-sample-ratio=0 cluster-databases=1 \
     cluster-link-sendbuf-limit=0 cluster-manual-failover-timeout=5000 cluster-migration-barrier=1 \
     cluster-node-timeout=15000 cluster-port=0 cluster-replica-validity-factor=10 cluster-slave-validity-factor=10 \
     cluster-slot-migration-handoff-max-lag-bytes=1048576 cluster-slot-migration-log-max-len=1000 \
@@ -55,8 +54,8 @@ const NUMBERS: &str = "active-defrag-cycle-us=500 active-defrag-max-scan-fields=
 const TEXTS: &str = "aof-rewrite-cpulist aof_rewrite_cpulist appenddirname=appendonlydir \
     appendfilename=appendonly.aof appendfsync=everysec availability-zone bgsave-cpulist bgsave_cpulist \
     bind-source-addr bio-cpulist bio_cpulist cluster-announce-client-ipv4 cluster-announce-client-ipv6 \
-    cluster-announce-hostname cluster-announce-human-nodename cluster-announce-ip cluster-config-file=nodes.conf \
-    cluster-config-save-behavior=sync cluster-preferred-endpoint-type=ip cluster-slot-stats-enabled=no \
+    cluster-announce-human-nodename cluster-config-file=nodes.conf cluster-config-save-behavior=sync \
+    cluster-slot-stats-enabled=no \
     enable-module-command=no hash-seed ignore-warnings log-timestamp-format=legacy oom-score-adj=no \
     oom-score-adj-values proc-title-template propagation-error-behavior=ignore rdb-version-check=strict rdma-bind \
     repl-diskless-load=disabled sanitize-dump-payload=no server-cpulist server_cpulist supervised=no \

@@ -212,6 +212,23 @@ impl Kind<Option<PathBuf>> for Text {
     }
 }
 
+/// An IP address or a host name; the empty text means none.
+pub(crate) struct Host;
+
+impl Kind<Option<String>> for Host {
+    fn parse(&self, text: &str) -> Parsed<Option<String>> {
+        let is_host =
+            text.len() < 256 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.:_".contains(&byte));
+        if is_host { Text.parse(text) } else { Err("argument must be an IP address or a host name".into()) }
+    }
+    fn show(&self, value: &Option<String>) -> String {
+        Text.show(value)
+    }
+    fn syntax(&self) -> String {
+        "host".into()
+    }
+}
+
 pub(crate) struct Directory;
 
 impl Kind<PathBuf> for Directory {

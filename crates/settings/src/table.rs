@@ -29,7 +29,7 @@ settings! {
         /// Pin each shard to a core. `auto` pins only where the cores are the server's alone.
         pin_shards: PinShards = "auto", Choice, [START_ONLY];
         /// The number of databases.
-        databases: usize = "16", Integer(1, 1024), [START_ONLY];
+        databases: usize = "16", Integer(1, 1024), [START_ONLY, DERIVED];
     }
     "Network" {
         /// The TCP port. 0 turns plain TCP off.
@@ -246,6 +246,26 @@ settings! {
         latency_tracking: bool = "yes", Switch;
         /// The percentiles that INFO latencystats shows.
         latency_tracking_info_percentiles: Vec<f64> = "50 99 99.9", Percentiles;
+    }
+    "Cluster" {
+        /// Speak Redis Cluster's protocol. There is then one database, and without `cluster-map` this server has all slots.
+        cluster_enabled: bool = "no", Switch, [START_ONLY];
+        /// Where the servers of a cluster keep its map: the name of a ConfigMap, or the absolute path of a directory.
+        cluster_map: Option<String> = "", Text, [START_ONLY];
+        /// Which of that cluster's caches this server is, from 0.
+        cluster_cache: u16 = "0", Integer(0, 999), [START_ONLY];
+        /// The IP address that clients and other nodes are given.
+        cluster_announce_ip: Option<String> = "", Host;
+        /// The host name that they are given.
+        cluster_announce_hostname: Option<String> = "", Host;
+        /// Which of the two clients should use. With `unknown-endpoint` they keep to the host that they have asked.
+        cluster_preferred_endpoint_type: EndpointType = "ip", Choice;
+        /// The port that they are given. 0 means the one listened on.
+        cluster_announce_port: u16 = "0", Integer(0, 65535);
+        /// The same for TLS.
+        cluster_announce_tls_port: u16 = "0", Integer(0, 65535);
+        /// Give them the TLS port, though there is a plain one too.
+        tls_cluster: bool = "no", Switch;
     }
     "Process" {
         /// The least important messages to log.

@@ -29,6 +29,7 @@ named!(PinShards { Auto = "auto", Yes = "yes", No = "no" });
 named!(TlsAuthClients { No = "no", Yes = "yes", Optional = "optional" });
 named!(LogFormat { Text = "text" | "legacy" | "default", Json = "json" });
 named!(LogLevel { Debug = "debug", Verbose = "verbose", Notice = "notice", Warning = "warning", Nothing = "nothing" });
+named!(EndpointType { Ip = "ip", Hostname = "hostname", Unknown = "unknown-endpoint" });
 named!(AclPubsubDefault { AllChannels = "allchannels", ResetChannels = "resetchannels" });
 named!(
     /// Which connections may use something dangerous.

@@ -12,6 +12,7 @@ use crate::layout::Shape;
 use crate::maintenance::DefragCursor;
 use crate::snapshot::Snapshot;
 use crate::table::{Position, Table};
+use crate::tally::Tally;
 use crate::{Cursor, Deadline, Entry, KeyHash, KeyHasher, Kind, Pacer, Record, Slot, UnixMillis, Value};
 
 /// What the table spends on a key, in bytes.
@@ -91,6 +92,8 @@ impl Usage {
 }
 
 pub struct Store {
+    /// Only for a store that is empty, and has one database.
+    pub tally: Option<Box<Tally>>,
     pub(crate) entries: Entries,
     pub(crate) tables: Vec<Table>,
     /// Flushed databases that are still being freed.
@@ -113,6 +116,7 @@ impl Store {
         let mut entries = Entries::new(hasher);
         entries.eras.now = now;
         Self {
+            tally: None,
             entries,
             tables: (0..databases).map(|_| Table::default()).collect(),
             flushed: Vec::new(),
@@ -183,6 +187,9 @@ impl Store {
         let stamp = self.evictor.first_stamp(hash, self.len);
         let handle = self.entries.create(key, record, stamp);
         self.len += 1;
+        if let Some(tally) = &mut self.tally {
+            tally.count(key, 1);
+        }
         Location { db, position: self.change_table(db, |table, entries| table.insert(hash, handle, entries)) }
     }
 
@@ -204,6 +211,9 @@ impl Store {
         self.preserve(at);
         self.tables[at.db.index()].remove(at.position, &self.entries);
         self.len -= 1;
+        if let Some(tally) = &mut self.tally {
+            tally.count(self.entries.key(at.position.handle), -1);
+        }
     }
 
     /// Runs a change that may resize a table or give it an earlier deadline.
@@ -221,6 +231,7 @@ impl Store {
     pub fn flush(&mut self, db: Db) {
         let table = std::mem::take(&mut self.tables[db.index()]);
         self.len -= table.len;
+        self.tally.iter_mut().for_each(|tally| tally.clear());
         if table.bytes() > 0 {
             self.flushed.push(table);
         }

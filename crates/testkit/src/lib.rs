@@ -3,6 +3,7 @@
 //! These are test helpers, so most of them panic with a useful message instead of returning an error.
 
 mod client;
+pub mod cluster;
 pub mod generator;
 pub mod replication;
 mod server;

@@ -16,8 +16,16 @@ resources:
     cpu: 1
     memory: 512Mi
 
-# The number of independent caches. They share no data: the proxy or the client spreads keys over them.
+# The number of caches. Outside a cluster they are independent, and the proxy or the client spreads keys over them.
 replicas: 1
+
+# The caches share Redis Cluster's slots, and rebalance by themselves when `replicas` changes.
+cluster:
+  enabled: false
+  # What clients are told to connect to: ip or hostname. Empty means host names with TLS, and else addresses.
+  announce: ""
+  # The slots of each cache, such as "0-99 200-8191". Empty shares them evenly.
+  slots: []
 
 # The number of copies beside each cache, up to 5. One takes over, warm, when the primary stops or is lost.
 standbys: 0
@@ -46,7 +54,8 @@ acl:
   # A Secret with a file of `user` lines.
   existingSecret: ""
   key: users.acl
-  # If the default user may not replicate: the user as whom standbys log in, and the key of its password in that Secret.
+  # If the default user may not replicate: the user as whom the servers log in to each other,
+  # and the key of its password in that Secret.
   standbyUser: ""
   standbyKey: standby-password
 
@@ -71,7 +80,7 @@ persistence:
   # Besides at shutdown: pairs of seconds and changes.
   save: 900 1
 
-# null derives it from the resources, long enough to hand over and to save.
+# null derives it from the resources, long enough to hand over, to give slots away and to save.
 terminationGracePeriodSeconds: null
 
 # The default seccomp profile forbids io_uring, which only saves snapshots some CPU. This selects
@@ -115,7 +124,7 @@ priorityClassName: ""
 podLabels: {}
 podAnnotations: {}
 
-# Of the caches' pods. With standbys and no name, one is always created. Either way it is given the rights that it needs.
+# Of the caches' pods. With standbys or a cluster, and no name, one is always created. Either way it is given the rights that it needs.
 serviceAccount:
   create: false
   name: ""

@@ -5,7 +5,10 @@ use std::sync::LazyLock;
 use resp::Reply;
 
 use super::prelude::*;
-use crate::table::{Command, Descriptions, TABLE, commands, flag_names, group_name, subcommands, write_arguments};
+use crate::routing::shard_channels;
+use crate::table::{
+    Command, Descriptions, TABLE, commands, flag_names, group_name, subcommands, tips, write_arguments,
+};
 use services::glob;
 use services::spec::{Categories, KeySpec, Place};
 use services::words::Words;
@@ -66,7 +69,10 @@ fn status_set(reply: &mut Reply, words: Vec<String>) {
 }
 
 fn describe(reply: &mut Reply, command: &Command) {
-    let (range, has_movable_keys) = legacy_range(command.keys);
+    let (range, has_movable_keys) = match shard_channels(command) {
+        0 => legacy_range(command.keys),
+        most => ([1, if most == 1 { 1 } else { -1 }, 1], false),
+    };
     let mut flags = flag_names(command);
     flags.extend(has_movable_keys.then(|| "movablekeys".into()));
     reply.array(10);
@@ -75,7 +81,9 @@ fn describe(reply: &mut Reply, command: &Command) {
     status_set(reply, flags);
     range.into_iter().for_each(|figure| reply.integer(figure));
     status_set(reply, command.categories().names().iter().map(|name| format!("@{name}")).collect());
-    reply.set(0);
+    let tips = tips(command);
+    reply.set(tips.len());
+    tips.into_iter().for_each(|tip| reply.bulk(tip));
     reply.set(command.keys.len());
     command.keys.iter().for_each(|spec| describe_keys(reply, spec));
     let subcommands = subcommands(command.name);

@@ -6,6 +6,7 @@ use store::Db;
 use super::collection::write_each;
 use super::databases::parse_db;
 use super::prelude::*;
+use crate::routing::forbid;
 use crate::session::Replies;
 use services::REDIS_VERSION;
 use services::error::quoted;
@@ -45,6 +46,9 @@ fn echo(cx: &mut Context, args: Args) -> Result<()> {
 }
 
 fn select(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<()> {
+    if args.clone().integer().is_ok_and(|index| index != 0) {
+        forbid(cx.services(), "SELECT is not allowed in cluster mode")?;
+    }
     session.db = parse_db(cx, &mut args)?;
     cx.reply.ok();
     Ok(())
@@ -130,14 +134,14 @@ fn describe_server(cx: &mut Context, session: &Session) {
     reply.integer(if reply.is_resp3() { 3 } else { 2 });
     reply.bulk("id");
     reply.integer(session.client.id.0 as i64);
-    ["mode", "standalone", "role", role, "modules"].into_iter().for_each(|word| reply.bulk(word));
+    ["mode", cx.server.mode(), "role", role, "modules"].into_iter().for_each(|word| reply.bulk(word));
     reply.array(0);
 }
 
 fn reset(cx: &mut Context, session: &mut Session, _: Args) -> Result<()> {
     session.leave(cx.services());
     set_protocol(cx, session, Protocol::Resp2);
-    (session.db, session.no_touch) = (Db(0), false);
+    (session.db, session.no_touch, session.reads_standbys) = (Db(0), false, false);
     session.log_out(&cx.services().access);
     session.client.labels.lock().name = None;
     session.client.no_evict.store(false, std::sync::atomic::Ordering::Relaxed);

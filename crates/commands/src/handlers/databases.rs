@@ -6,6 +6,7 @@ use super::prelude::*;
 use super::scan::{ScanOptions, finish_scan, parse_cursor};
 use crate::call::Call;
 use crate::reach::Reach;
+use crate::routing::forbid;
 use keyspace::Keyspace;
 use services::glob;
 use services::spec::Needs;
@@ -119,6 +120,7 @@ fn flushall(cx: &mut Context, args: Args) -> Result<()> {
 }
 
 fn swapdb(cx: &mut Context, mut args: Args) -> Result<()> {
+    forbid(cx.services(), "SWAPDB is not allowed in cluster mode")?;
     let first = args.integer_in(INT).map_err(|_| Error::Message("invalid first DB index"))?;
     let second = args.integer_in(INT).map_err(|_| Error::Message("invalid second DB index"))?;
     cx.keys.swap(checked_db(cx, first)?, checked_db(cx, second)?);

@@ -5,6 +5,7 @@ use store::{Location, Record, Store};
 use super::collection::encoding;
 use super::databases::parse_db;
 use super::prelude::*;
+use crate::routing::forbid;
 use keyspace::{Keyspace, Writer};
 use services::spec::Needs;
 use services::words::Words;
@@ -142,6 +143,7 @@ fn copy(cx: &mut Context, mut args: Args) -> Result<()> {
 }
 
 fn move_key(cx: &mut Context, mut args: Args) -> Result<()> {
+    forbid(cx.services(), "MOVE is not allowed in cluster mode")?;
     let (key, db) = (args.key()?, parse_db(cx, &mut args)?);
     if db == cx.keys.caller.db {
         return Err(Error::SameObject);

@@ -5,6 +5,7 @@ mod algebra;
 mod bitmaps;
 mod bounded_increments;
 mod client;
+mod cluster;
 mod collection;
 mod command;
 mod config;
@@ -52,6 +53,7 @@ pub const FAMILIES: &[&[Command]] = &[
     acl::COMMANDS,
     bitmaps::COMMANDS,
     client::COMMANDS,
+    cluster::COMMANDS,
     command::COMMANDS,
     config::COMMANDS,
     connection::COMMANDS,

@@ -85,9 +85,19 @@ fn unsubscribe(cx: &mut Context, session: &mut Session, names: Args, topic: Topi
 }
 
 fn publish(cx: &mut Context, mut args: Args, topic: Topic) -> Result<()> {
-    let message = Message { topic, channel: args.bytes()?, text: args.bytes()? };
+    let (channel, text) = (args.bytes()?, args.bytes()?);
+    publish_here(cx, topic, channel, text)?;
+    match cx.services().cluster.as_ref().filter(|_| topic == Channel && cx.settings().cluster_map.is_some()) {
+        // Standbys get it that way too. What a primary outside the cluster sends has reached all its nodes already.
+        Some(cluster) if !cx.keys.caller.is_primary => cluster.relay.send(cx.keys.env.local, channel, text),
+        _ => cx.keys.replicate(),
+    }
+    Ok(())
+}
+
+pub fn publish_here(cx: &mut Context, topic: Topic, channel: &[u8], text: &[u8]) -> Result<()> {
+    let message = Message { topic, channel, text };
     cx.keys.env.reserve(message.text.len())?;
-    cx.keys.replicate();
     cx.reply.count(cx.server.journal.publish(&cx.keys.env, message, !cx.is_atomic));
     Ok(())
 }

@@ -195,7 +195,9 @@ fn read_wish(wishes: &mut replication::Wishes, name: &[u8], mut value: Args) -> 
 
 fn psync(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<()> {
     let (id, next) = (ReplicationId::parse(args.bytes()?), args.integer()?);
-    if args.accept("FAILOVER") && session.party == Party::Client {
+    if args.accept("MOVE") {
+        return attach_importer(cx, session, args.integer()? as u64);
+    } else if args.accept("FAILOVER") && session.party == Party::Client {
         let status = cx.server.replication().status();
         if status.link.is_none() {
             return Err(Error::Message("PSYNC FAILOVER can't be sent to a master."));
@@ -207,6 +209,21 @@ fn psync(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<()> 
     // No history has an offset so far out, so this counts as a refusal.
     let offset = u64::try_from(next.saturating_sub(1)).unwrap_or(u64::MAX);
     attach(cx, session, Request::From(id.map(|id| (id, offset))))
+}
+
+/// The target of a move of slots asks for their keys.
+fn attach_importer(cx: &mut Context, session: &mut Session, id: u64) -> Result<()> {
+    match cx.services().cluster.as_ref().map(|cluster| cluster.view()) {
+        Some(view) if view.export().is_some_and(|it| it.id.0 == id) => {
+            session.wishes.get_or_insert_default().format.slot_move = Some(id);
+            attach(cx, session, Request::From(None))
+        }
+        // The target may have seen the offer before its author has heard that it was stored.
+        Some(view) if id == view.map.serial + 1 && cx.settings().cluster_map.is_some() => {
+            Err(Error::Deferred(Cause::Handover))
+        }
+        _ => Err(Error::Message("no such move of slots is under way here")),
+    }
 }
 
 /// From here on the connection gets only what the feed has for it.

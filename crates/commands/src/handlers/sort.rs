@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
+use cluster::HashSlot;
 use resp::number::parse_double;
 use store::types::Type;
 use store::types::hash::Hash;
@@ -106,6 +107,17 @@ impl<'a> Pattern<'a> {
     }
 }
 
+/// Refuses a pattern that could name a key of another slot.
+fn keep_to(slot: Option<HashSlot>, option: &str, pattern: &[u8]) -> Result<()> {
+    let fixed = pattern.split(|&byte| byte == b'*').next().unwrap_or_default();
+    let is_decided = fixed == pattern || HashSlot::tag(fixed).is_some();
+    if slot.is_none_or(|slot| is_decided && HashSlot::of(fixed) == slot) {
+        return Ok(());
+    }
+    let reason = "when keys formed by the pattern may be in different slots.";
+    Err(Error::text(format!("ERR {option} option of SORT denied in Cluster mode {reason}")))
+}
+
 /// What GET gives for each element.
 #[derive(Clone, Copy)]
 enum Column<'a> {
@@ -127,7 +139,8 @@ struct Query<'a> {
 }
 
 impl<'a> Query<'a> {
-    fn parse(mut args: Args<'a>, may_store: bool) -> Result<Self> {
+    /// In a cluster, patterns must keep to the `slot` of the key.
+    fn parse(mut args: Args<'a>, may_store: bool, slot: Option<HashSlot>) -> Result<Self> {
         let mut query = Self::default();
         while let Some(option) = args.option() {
             match &*option {
@@ -139,12 +152,14 @@ impl<'a> Query<'a> {
                 }
                 b"STORE" if may_store => query.store = Some(args.key()?),
                 b"BY" => {
-                    query.by = Pattern::parse(args.bytes()?);
+                    let pattern = args.bytes()?;
+                    query.by = Pattern::parse(pattern);
+                    keep_to(slot.filter(|_| query.by.is_some()), "BY", pattern)?;
                     query.keeps_order |= query.by.is_none();
                 }
                 b"GET" => query.columns.push(match args.bytes()? {
                     b"#" => Column::Element,
-                    pattern => Column::Lookup(Pattern::parse(pattern)),
+                    pattern => keep_to(slot, "GET", pattern).map(|()| Column::Lookup(Pattern::parse(pattern)))?,
                 }),
                 _ => return Err(Error::Syntax),
             }
@@ -284,7 +299,8 @@ fn scratch_size(source: Entry) -> usize {
 }
 
 fn sort(cx: &mut Context, mut args: Args, may_store: bool) -> Result<()> {
-    let (key, mut query) = (args.key()?, Query::parse(args, may_store)?);
+    let key = args.key()?;
+    let mut query = Query::parse(args, may_store, cx.services().cluster.as_ref().map(|_| HashSlot::of(key.name)))?;
     let (kind, scratch) = cx.keys.peek_any(key).map_or((Kind::List, 0), |source| (source.kind, scratch_size(source)));
     if query.keeps_order && kind == Kind::Set && (query.store.is_some() || cx.is_atomic) {
         // A set has no order, and what is stored or seen by a script must not depend on chance.

@@ -8,14 +8,6 @@ use services::VERSION;
 declare! { Server:
     /// Returns at once that no append-only file has the writes.
     "waitaof" 4 [BLOCKING] [] => Data(waitaof), subject: Some(Categories::CONNECTION);
-    /// Says that cluster support is disabled.
-    "cluster" -2 [LOADING] [] => Data(no_cluster);
-    /// Says that cluster support is disabled.
-    "readonly" 1 [LOADING FAST] [] => Data(no_cluster), subject: Some(Categories::CONNECTION);
-    /// Says that cluster support is disabled.
-    "readwrite" 1 [LOADING FAST] [] => Data(no_cluster), subject: Some(Categories::CONNECTION);
-    /// Says that cluster support is disabled.
-    "asking" 1 [FAST] [] => Data(no_cluster), subject: Some(Categories::CONNECTION);
     /// Commands for modules, of which there are never any.
     "module" -2 [] [] => Data(container);
     /// Returns an empty list.
@@ -37,10 +29,6 @@ fn waitaof(cx: &mut Context, mut args: Args) -> Result<()> {
     cx.reply.integer(0);
     cx.reply.integer(0);
     Ok(())
-}
-
-fn no_cluster(_: &mut Context, _: Args) -> Result<()> {
-    Err(Error::Message("This instance has cluster support disabled"))
 }
 
 fn list_modules(cx: &mut Context, _: Args) -> Result<()> {

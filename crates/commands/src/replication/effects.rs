@@ -58,10 +58,13 @@ fn preserve_sources(keys: &mut Keyspace, call: Call) {
 /// Logs all that a key holds now, for a result that a replica might not arrive at by itself.
 pub fn log_value(keys: &mut Keyspace, key: Key) {
     let Some(log) = keys.rewrite() else { return };
-    let Some(entry) = keys.settled(key) else { return log.delete(key.name) };
+    keys.settled(key).map_or_else(|| log.delete(key.name), |entry| log_entry(log, key, &entry));
+}
+
+pub fn log_entry(log: EffectLog, key: Key, entry: &store::Entry) {
     if !entry.field_deadline.is_set() {
         let time = entry.deadline.time().map_or(0, |time| time.0);
-        log.command("RESTORE", key.name).integer(time).word(rdb::dump(&entry)).words(["REPLACE", "ABSTTL"]);
+        log.command("RESTORE", key.name).integer(time).word(rdb::dump(entry)).words(["REPLACE", "ABSTTL"]);
         return;
     }
     // Redis and Valkey cannot read each other's payloads of such a hash.

@@ -7,17 +7,19 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
+use cluster::Slots;
 use keyspace::{Keyspace, Lease};
 use resp::{Limits, Parser, Reply, Reservation, Span, Urgency};
 use services::Env;
 use services::clients::{Client, Party};
 use services::error::{Error, quoted};
-use services::spec::Flags;
+use services::spec::{Flags, Group};
 use services::words::Words;
 use store::{Db, KeyHash, KeyHasher, PREFETCHED};
 
 use crate::call::Call;
 use crate::context::Context;
+use crate::routing::CommonSlot;
 use crate::server::Server;
 use crate::session::Session;
 use crate::table::{Command, TABLE};
@@ -71,6 +73,8 @@ pub struct Follower {
     /// What was found past the last call.
     obstacle: Option<Halt>,
     reply: Reply,
+    /// For a move: the slots that it keeps to, and whether it takes changes to the libraries too.
+    only: Option<(Slots, bool)>,
     /// The bytes that have been applied.
     pub applied: u64,
 }
@@ -93,8 +97,14 @@ impl Follower {
             open_at,
             obstacle,
             reply,
+            only: None,
             applied,
         }
+    }
+
+    /// Has it leave out the commands for all other slots, and for all else but the libraries if it `takes_libraries`.
+    pub fn keep_to(&mut self, slots: Slots, takes_libraries: bool) {
+        self.only = Some((slots, takes_libraries));
     }
 
     /// The bytes that have been read and not applied.
@@ -188,7 +198,14 @@ impl Follower {
             let call = Call { command: pending.command, words, hash: pending.hash };
             if call.command.is(BRACKETS) {
                 is_in_transaction ^= words.len() > 0;
-            } else if let Err(error) = cx.try_run(Some(&mut self.session), call) {
+            } else if let Some(only) = self.only.as_ref().filter(|_| call.command.keys.is_empty()) {
+                pass_by(&mut cx, &mut self.session, call, only.1)?;
+            } else if self
+                .only
+                .as_ref()
+                .is_none_or(|(slots, _)| CommonSlot::of(call).is_some_and(|it| slots.contains(it)))
+                && let Err(error) = cx.try_run(Some(&mut self.session), call)
+            {
                 outcome = judge(&cx, call, &error, is_in_transaction);
                 if outcome.is_err() {
                     break;
@@ -221,6 +238,18 @@ impl Follower {
         (self.unapplied.start, self.parsed) = (self.unapplied.start + bytes, self.parsed - bytes);
         self.open_at = self.open_at.map(|_| 0);
     }
+}
+
+/// For a command without keys, in the stream of a move.
+fn pass_by(cx: &mut Context, session: &mut Session, call: Call, takes_libraries: bool) -> Result<(), Halt> {
+    let is_library = call.command.group == Group::Scripting;
+    if if is_library { takes_libraries } else { call.command.is(Flags::STREAMED) } {
+        // A client may have told both ends the same.
+        _ = cx.handle(Some(session), call);
+    } else if call.command.is(Flags::WRITE) && !is_library {
+        return Err(Halt::new(format!("{} has run on its source", call.command.name.to_uppercase())));
+    }
+    Ok(())
 }
 
 #[cold]

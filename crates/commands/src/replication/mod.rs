@@ -3,7 +3,7 @@
 //! A change takes effect at once for whatever is admitted next. Work that was under way ends in its own time, so what must
 //! come after all of it is left to [`Replication::settle`], which a loop calls with every shard leased.
 
-pub(crate) mod effects;
+pub mod effects;
 mod failover;
 mod follower;
 mod link;
@@ -108,7 +108,8 @@ impl<'s> Replication<'s> {
         self.services.replicas.with_feed(&self.services.budget, change)
     }
 
-    fn request_settling(self) {
+    /// Has a loop [settle](Self::settle) soon.
+    pub fn request_settling(self) {
         self.roles.changes.fetch_add(1, Release);
         self.services.ring(ShardId(0));
     }

@@ -11,7 +11,7 @@ use services::{Conditions, Env};
 use store::Db;
 
 use super::{Replication, State};
-use crate::{scripts, waking};
+use crate::{departure, scripts, waking};
 
 const UNBLOCKED: &str = "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)";
 
@@ -36,6 +36,7 @@ impl Replication<'_> {
         if std::mem::take(&mut state.must_unblock) {
             self.unblock_all(&mut keys);
         }
+        departure::announce(self.server, &mut keys);
         if state.link.is_some() {
             self.services.replicas.change_role(Role::empty(), Role::LOGS);
             self.with_feed(replication::Feed::stop_leading);
@@ -105,8 +106,10 @@ impl Replication<'_> {
             }
             if feed.has_replicas() || state.link.is_some() || !self.services.replicas.is_logging() {
                 state.needed_at = uptime;
-            } else if settings.repl_backlog_ttl > 0 && is_past(state.needed_at, settings.repl_backlog_ttl) {
-                log::info!("Freeing the replication backlog: no replica has needed it for repl-backlog-ttl");
+            } else if feed.is_for_importers()
+                || (settings.repl_backlog_ttl > 0 && is_past(state.needed_at, settings.repl_backlog_ttl))
+            {
+                log::info!("Freeing the replication backlog, which no replica needs");
                 feed.forget(state.new_id());
                 self.services.replicas.change_role(Role::empty(), Role::LOGS);
             }

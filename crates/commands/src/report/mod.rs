@@ -1,5 +1,6 @@
 //! The server's figures, gathered in one place for INFO, MEMORY and the metrics.
 
+mod cluster;
 mod memory;
 mod recent;
 mod sampling;
@@ -8,12 +9,14 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+pub use cluster::ClusterReport;
 use keyspace::snapshots::Persistence;
 use keyspace::{Keyspace, ShardReport};
 pub use memory::MemoryReport;
 pub use recent::{Activity, Past, Span};
 pub use sampling::{insight_of, oversee_samples, readings};
 use services::Conditions;
+use services::cluster::View;
 use services::diagnostics::{Distribution, Rates};
 use services::spec::{Spec, Topic};
 use services::stats::Stat;
@@ -84,6 +87,7 @@ impl<'e> Report<'e> {
             (conditions.contains(Conditions::LOADING), "loading a snapshot"),
             (conditions.contains(Conditions::BUSY), "busy with a script"),
             (self.server.services.clients.count() >= self.server.services.settings().maxclients, "at maxclients"),
+            (self.is_outside_cluster(), "not in the cluster's map"),
             (is_stalled, "a shard is stalled"),
         ];
         reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason)).or_else(|| {
@@ -96,6 +100,17 @@ impl<'e> Report<'e> {
 
     pub fn replication(&self) -> crate::replication::Status {
         self.server.replication().status()
+    }
+
+    /// A standby is ready whatever the map says, or a rollout that turns cluster mode on could never reach the primary.
+    fn is_outside_cluster(&self) -> bool {
+        let (services, is_inside) = (&self.server.services, |view: &View| view.is_primary && view.map.is_founded());
+        !services.replicas.is_replica() && services.cluster.as_ref().is_some_and(|cluster| !is_inside(&cluster.view()))
+    }
+
+    /// `None` outside cluster mode.
+    pub fn cluster(&self) -> Option<ClusterReport> {
+        self.server.services.cluster.as_deref().map(ClusterReport::new)
     }
 
     pub fn sum<T: std::iter::Sum>(&self, figure: impl Fn(&ShardReport) -> T) -> T {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use cluster::HashSlot;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use resp::{Reply, Reservation, Urgency};
@@ -16,6 +17,7 @@ use crate::admission::{self, Origin};
 use crate::args::Args;
 use crate::call::Call;
 use crate::context::{Context, LongRunHook};
+use crate::routing::{self, CommonSlot};
 use crate::server::Server;
 use crate::session::Session;
 use crate::table::TABLE;
@@ -64,6 +66,11 @@ pub fn run(cx: &mut Context, session: &mut Session, program: Program, words: Arg
     };
     let (env, flags) = (cx.keys.env, declared.unwrap_or_default());
     let declares_writes = declared.is_some() && !flags.no_writes;
+    if flags.no_cluster {
+        routing::forbid(env.services, "Can not run script on cluster, 'no-cluster' flag is set.")?;
+    }
+    let keeps_to_one_slot = env.services.cluster.is_some() && declared.is_some() && !flags.allow_cross_slot_keys;
+    let slot = keeps_to_one_slot.then(|| CommonSlot(words.peek().filter(|_| key_count > 0).map(HashSlot::of)));
     if declares_writes && cx.command.is(Flags::READONLY) {
         return Err(Error::Message("Can not execute a script with write flag using *_ro command."));
     } else if declares_writes && session.lacks_memory && !flags.allow_oom {
@@ -84,6 +91,7 @@ pub fn run(cx: &mut Context, session: &mut Session, program: Program, words: Arg
         memory: Memory::new(cx.server, env.local.reservation()),
         reply_memory: env.local.reservation(),
         progress: Progress::new(request),
+        slot,
         session,
     };
     let (scripts, invocation) = (&cx.server.scripts, Invocation { words, key_count, memory_limit });
@@ -123,6 +131,8 @@ struct Bridge<'a> {
     /// Bounds a command's reply, until the run has been charged for it.
     reply_memory: Reservation,
     progress: Progress<'a>,
+    /// Set if it must keep to one slot of a cluster.
+    slot: Option<CommonSlot>,
 }
 
 impl Bridge<'_> {
@@ -132,6 +142,9 @@ impl Bridge<'_> {
             (self.is_read_only, self.lacks_memory, self.progress.has_written);
         let origin = Origin::Script { session: self.session, is_read_only, lacks_memory, has_written };
         admission::admit(self.server, &mut self.keys, origin, call)?;
+        if let Some(cluster) = &self.server.services.cluster {
+            routing::check_scripted(cluster, self.slot.as_mut(), call)?;
+        }
         if !self.reaches(call) {
             return Err(Error::Message("Script accessed a key that it was known not to"));
         } else if call.command.is(Flags::WRITE) && !self.progress.begin_write() {

@@ -4,6 +4,7 @@ mod command;
 mod descriptions;
 mod reference;
 mod syntax;
+mod tips;
 
 use std::fmt::Write;
 use std::sync::LazyLock;
@@ -16,6 +17,7 @@ use services::error::{Error, MAX_QUOTED, quoted};
 use services::spec::{Flags, KeySpec, KeyUse, Place, Spec, Specs};
 use services::words::Words;
 pub use syntax::write_arguments;
+pub use tips::tips;
 
 use crate::handlers::FAMILIES;
 

@@ -3,7 +3,7 @@
 use services::spec::{Flags, Group, Spec};
 
 /// Each group with its name in COMMAND DOCS and its title.
-const GROUPS: [(Group, &str, &str); 15] = [
+const GROUPS: [(Group, &str, &str); 16] = [
     (Group::Connection, "connection", "Connection"),
     (Group::Generic, "generic", "Keys"),
     (Group::String, "string", "Strings"),
@@ -19,6 +19,7 @@ const GROUPS: [(Group, &str, &str); 15] = [
     (Group::Transactions, "transactions", "Transactions"),
     (Group::Scripting, "scripting", "Scripts"),
     (Group::Server, "server", "Server"),
+    (Group::Cluster, "cluster", "Cluster"),
 ];
 
 #[cfg(test)]

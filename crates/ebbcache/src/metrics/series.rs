@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use engine::{CommandReport, Engine, LinkState, ReplicaStatus, Report, ShardReport, Span, Stat};
+use engine::{ClusterReport, CommandReport, Engine, LinkState, ReplicaStatus, Report, ShardReport, Span, Stat};
 use insight::{Cause, Figures, SCALES};
 use prometheus::TextEncoder;
 use prometheus::proto::MetricType::{self, COUNTER, GAUGE, HISTOGRAM};
@@ -215,6 +215,27 @@ impl Families {
         self.add("clients_closed_total", "Clients closed for passing a limit.", closed);
     }
 
+    fn cluster(&mut self, cluster: &ClusterReport) {
+        let (progress, both) =
+            (&cluster.progress, |a, b| [sample(&[("direction", "in")], a), sample(&[("direction", "out")], b)]);
+        self.one("cluster_slots", "Slots that its cache owns.", cluster.slots as f64);
+        self.one(
+            "cluster_slots_to_move",
+            "Slots of the whole cluster that have yet to move.",
+            progress.slots_to_move as f64,
+        );
+        let moving = both(cluster.slots_importing as f64, cluster.slots_exporting as f64);
+        self.add("cluster_slots_moving", "Slots that it is importing or exporting.", moving);
+        let moved = both(progress.slots_imported as f64, progress.slots_exported as f64);
+        self.add("cluster_slots_moved_total", "Slots that it has imported or exported.", moved);
+        self.one("cluster_moves_cancelled_total", "Its moves that were cancelled.", progress.moves_cancelled as f64);
+        self.one(
+            "cluster_stray_keys",
+            "Keys of other caches' slots that it has yet to remove.",
+            progress.stray_keys as f64,
+        );
+    }
+
     fn replication(&mut self, report: &Report) {
         let status = report.replication();
         let role = if status.link.is_some() { "replica" } else { "primary" };
@@ -291,5 +312,6 @@ pub fn render(engine: &Engine, standbys: Option<&Standbys>) -> String {
     families.snapshots(&report);
     families.replication(&report);
     standbys.into_iter().for_each(|standbys| families.failover(standbys));
+    report.cluster().into_iter().for_each(|cluster| families.cluster(&cluster));
     TextEncoder::new().encode_to_string(&families.0).expect("every family has a name and a sample")
 }

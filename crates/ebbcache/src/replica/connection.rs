@@ -7,11 +7,11 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use engine::{Assignment, Engine, Peer};
+use engine::{Engine, Peer};
 use rustls::{ClientConnection, StreamOwned};
 use settings::Address;
 
-use crate::tls;
+use crate::{socket, tls};
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 /// The kernel waits ever longer between its own attempts, so after this a new one finds a primary that is back sooner.
@@ -24,7 +24,7 @@ impl<T: Read + Write> Duplex for T {}
 
 pub struct Connection<'e> {
     engine: &'e Engine,
-    assignment: Assignment,
+    is_wanted: Box<dyn Fn() -> bool + 'e>,
     stream: Box<dyn Duplex>,
     pub peer: Peer,
     heard_at: Instant,
@@ -32,6 +32,8 @@ pub struct Connection<'e> {
     pub signed_at: Option<Instant>,
     /// A read that has waited for a while fails with [`ErrorKind::WouldBlock`], and does not wait on.
     pub is_impatient: bool,
+    /// How long the other end may be silent, if not for `repl-timeout`.
+    pub patience: Option<Duration>,
 }
 
 fn unwanted() -> io::Error {
@@ -39,8 +41,8 @@ fn unwanted() -> io::Error {
 }
 
 /// Neither the resolver nor `connect` can be interrupted, so a thread of their own waits for them.
-fn connect(engine: &Engine, assignment: &Assignment) -> io::Result<TcpStream> {
-    let (Address { host, port }, (sender, receiver)) = (assignment.primary.clone(), channel());
+fn connect(address: &Address, is_wanted: &dyn Fn() -> bool) -> io::Result<TcpStream> {
+    let (Address { host, port }, (sender, receiver)) = (address.clone(), channel());
     std::thread::Builder::new().name("connect".into()).spawn(move || {
         let attempt = |address: SocketAddr| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT);
         _ = sender.send((host.as_str(), port).to_socket_addrs().and_then(|mut addresses| {
@@ -51,28 +53,42 @@ fn connect(engine: &Engine, assignment: &Assignment) -> io::Result<TcpStream> {
     loop {
         match receiver.recv_timeout(BETWEEN_LOOKS) {
             Ok(outcome) => return outcome,
-            Err(RecvTimeoutError::Timeout) if engine.replication().is_current(assignment) => {}
+            Err(RecvTimeoutError::Timeout) if is_wanted() => {}
             Err(_) => return Err(unwanted()),
         }
     }
 }
 
 impl<'e> Connection<'e> {
-    pub fn open(engine: &'e Engine, assignment: &Assignment) -> Result<Self> {
-        let (settings, socket) = (engine.settings(), connect(engine, assignment).context("cannot connect")?);
+    pub fn open(engine: &'e Engine, other: &Address, is_wanted: Box<dyn Fn() -> bool + 'e>) -> Result<Self> {
+        let (settings, socket) = (engine.settings(), connect(other, &is_wanted).context("cannot connect")?);
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(BETWEEN_LOOKS))?;
         socket.set_write_timeout(Some(BETWEEN_LOOKS))?;
         let (address, local_address) = (socket.peer_addr()?.to_string(), socket.local_addr()?.to_string());
         let peer = Peer { address, local_address, descriptor: socket.as_raw_fd(), ..Peer::default() };
         let stream: Box<dyn Duplex> = if settings.tls_replication {
-            let name = assignment.primary.host.clone().try_into().unwrap_or(socket.peer_addr()?.ip().into());
+            let name = other.host.clone().try_into().unwrap_or(socket.peer_addr()?.ip().into());
             Box::new(StreamOwned::new(ClientConnection::new(tls::replica_config(&settings)?.into(), name)?, socket))
         } else {
             Box::new(socket)
         };
-        let assignment = assignment.clone();
-        Ok(Self { engine, assignment, stream, peer, heard_at: Instant::now(), signed_at: None, is_impatient: false })
+        Ok(Self {
+            engine,
+            is_wanted,
+            stream,
+            peer,
+            heard_at: Instant::now(),
+            signed_at: None,
+            is_impatient: false,
+            patience: None,
+        })
+    }
+
+    /// For a connection that is silent between requests. Returns false if the other end has closed it meanwhile.
+    pub fn resume(&mut self) -> bool {
+        self.heard_at = Instant::now();
+        socket::is_connected(self.peer.descriptor)
     }
 
     /// Repeats `operation` while it only times out, up to `repl-timeout`.
@@ -86,10 +102,12 @@ impl<'e> Connection<'e> {
                 Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
                 outcome => return outcome,
             }
-            if !self.engine.replication().is_current(&self.assignment) {
+            if !(self.is_wanted)() {
                 return Err(unwanted());
             } else if self.heard_at.elapsed().as_secs() >= self.engine.settings().repl_timeout {
                 return Err(io::Error::new(ErrorKind::TimedOut, "it has been silent for longer than repl-timeout"));
+            } else if self.patience.is_some_and(|patience| self.heard_at.elapsed() >= patience) {
+                return Err(ErrorKind::TimedOut.into());
             } else if is_impatient {
                 return Err(ErrorKind::WouldBlock.into());
             }

@@ -6,21 +6,21 @@ use std::io::{BufRead, BufReader, ErrorKind, Read};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use connection::Connection;
+pub use connection::Connection;
 use engine::{Assignment, Engine, Halt, Link, LinkState, LoadError, Loader};
-use replication::{Answer, Framing, Handshake, HandshakeError, Payload};
+use replication::{Answer, Framing, Handshake, HandshakeError, Introduction, Payload};
 use settings::Settings;
 
 use crate::snapshots;
 
-const MAX_LINE: u64 = 4 << 10;
+pub const MAX_LINE: u64 = 4 << 10;
 /// Before the next attempt: after a failure of the network, after a refusal, and at least and at most after a failure
 /// that each attempt may repeat at the primary's cost.
 const SHORT_REST: Duration = Duration::from_millis(100);
 const REST_AFTER_REFUSAL: Duration = Duration::from_millis(500);
 const LONG_RESTS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(32)];
 
-type Source<'e> = BufReader<Connection<'e>>;
+pub type Source<'e> = BufReader<Connection<'e>>;
 
 /// Returns once the server is stopping.
 pub fn follow_primaries(engine: &Engine) {
@@ -52,7 +52,7 @@ pub fn follow_primaries(engine: &Engine) {
     }
 }
 
-fn password(settings: &Settings) -> Result<Option<Vec<u8>>> {
+pub fn password(settings: &Settings) -> Result<Option<Vec<u8>>> {
     let Some(path) = &settings.masterauth_file else { return Ok(settings.masterauth.clone().map(Vec::from)) };
     let text =
         settings::read_file(&settings.dir.join(path)).with_context(|| format!("cannot read {}", path.display()))?;
@@ -62,8 +62,15 @@ fn password(settings: &Settings) -> Result<Option<Vec<u8>>> {
 /// It succeeds only if the link is no longer wanted.
 fn follow(engine: &Engine, assignment: &Assignment) -> Result<()> {
     engine.replication().note_link(assignment, |link| link.state = LinkState::Connecting);
-    let mut source = BufReader::new(Connection::open(engine, assignment)?);
-    let answer = shake_hands(engine, assignment, &mut source)?;
+    let mut source = BufReader::new(Connection::open(
+        engine,
+        &assignment.primary,
+        Box::new(|| engine.replication().is_current(assignment)),
+    )?);
+    let answer = shake_hands(engine.introduction(assignment, password(&engine.settings())?), &mut source, || {
+        engine.replication().note_accepted(assignment);
+        engine.replication().note_link(assignment, |link| link.state = LinkState::Sync);
+    })?;
     let mut link = Link::new(engine, assignment.clone(), source.get_ref().peer.clone());
     match answer {
         Answer::Resume(id) if link.resume(id) => log::info!("Resuming the stream of {}", assignment.primary),
@@ -93,18 +100,16 @@ fn follow(engine: &Engine, assignment: &Assignment) -> Result<()> {
     bail!("a client has closed the connection")
 }
 
-fn shake_hands(engine: &Engine, assignment: &Assignment, source: &mut Source) -> Result<Answer> {
-    let (mut handshake, greeting) = Handshake::new(engine.introduction(assignment, password(&engine.settings())?));
+/// `await_snapshot` is called once the other end has agreed to send one.
+pub fn shake_hands(introduction: Introduction, source: &mut Source, await_snapshot: impl Fn()) -> Result<Answer> {
+    let (mut handshake, greeting) = Handshake::new(introduction);
     source.get_mut().send(&greeting)?;
     loop {
         let mut line = Vec::new();
         source.take(MAX_LINE).read_until(b'\n', &mut line)?;
         ensure!(line.ends_with(b"\n"), "it has closed the connection, or does not speak this protocol");
         match handshake.hear(&line)? {
-            Answer::Pending if handshake.awaits_snapshot() => {
-                engine.replication().note_accepted(assignment);
-                engine.replication().note_link(assignment, |link| link.state = LinkState::Sync);
-            }
+            Answer::Pending if handshake.awaits_snapshot() => await_snapshot(),
             Answer::Pending => {}
             Answer::Send(request) => source.get_mut().send(&request)?,
             answer => return Ok(answer),

@@ -37,7 +37,9 @@ pub fn serve_saves(engine: &Engine, backend: IoBackend) {
 }
 
 fn send_to_replicas(engine: &Engine, save: Save) {
-    log::info!("Sending {} keys to replicas", save.summary.keys());
+    if save.sync.is_some_and(|format| format.slot_move.is_none()) {
+        log::info!("Sending {} keys to replicas", save.summary.keys());
+    }
     // A cache that never saves may have no directory of its own to write to.
     let directory = engine.settings().dir.clone();
     let new_scratch = || tempfile::tempfile_in(&directory).or_else(|_| tempfile::tempfile()).map(Uncached::new);

@@ -88,6 +88,15 @@ impl Standbys {
         self.view.borrow()
     }
 
+    pub fn subscribe(&self) -> watch::Receiver<View> {
+        self.view.subscribe()
+    }
+
+    /// The record, if it names this process as the primary.
+    pub fn own_record(&self) -> Option<Record> {
+        self.view().record.clone().filter(|record| record.primary == self.me)
+    }
+
     /// Begins to hand over. [`View::has_left`] says when the server may stop.
     pub fn leave(&self) {
         self.is_leaving.store(true, Relaxed);

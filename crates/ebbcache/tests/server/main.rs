@@ -2,6 +2,7 @@
 
 mod access;
 mod blocking;
+mod cluster;
 mod collections;
 mod doctor;
 mod expiry;

@@ -10,6 +10,7 @@ use std::num::NonZeroU16;
 use std::ops::Range;
 use std::sync::Arc;
 
+use commands::routing::{CommonSlot, is_served};
 use commands::{Call, Command, Handler, Merge, Reach, Server, Session};
 use keyspace::order::Work;
 use resp::Reply;
@@ -131,6 +132,7 @@ impl Scope<'_> {
         if command.is(self.allowance.exceptions) || !self.session.may_run(call) || (self.only_writes && !is_write) {
             return None;
         }
+        is_served(services, self.session, call).then_some(())?;
         self.only_writes = is_write && !self.session.tracking.is_empty();
         let shape = if command.separates && (command.has_one_key || call.words.len() == 2) {
             let mut wakes_more = false;
@@ -260,12 +262,14 @@ impl Plan {
         let (batch, first) = (scope.batch, requests.start);
         let call_at = |index: usize| batch.call(batch.requests[..requests.end].get(index)?);
         let (mut shapes, mut bound) = (smallvec::SmallVec::<[Shape; 32]>::new(), 0_usize);
+        let mut slot = scope.server.services.cluster.as_ref().map(|_| CommonSlot::default());
         let commit = loop {
             let call = call_at(first + 1 + shapes.len()).filter(|call| !call.command.is(Flags::RESERVES))?;
             if call.command.is(Flags::COMMITS) {
                 break call;
             }
-            let shape = scope.shape(call).filter(|_| call.command.separates)?;
+            let shape =
+                scope.shape(call).filter(|_| call.command.separates && slot.as_mut().is_none_or(|it| it.add(call)))?;
             bound = bound.saturating_add(scope.bound(call, shape));
             shapes.push(shape);
         };

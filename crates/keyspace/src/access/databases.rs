@@ -1,21 +1,49 @@
 //! Operations on whole databases. Unless they say otherwise, they need every shard leased.
 
+use cluster::HashSlot;
 use rand::RngExt;
+use services::Env;
 use store::{Cursor, Db, Entry};
 
 use super::Keyspace;
 use crate::key::Key;
 use crate::shard::Due;
 
+/// Whether a key is of another cache's slot. Those that are arriving or have left are there, but not for clients.
+fn is_stray(env: &Env, key: &[u8]) -> bool {
+    env.services.cluster.as_ref().is_some_and(|cluster| !cluster.serves_all() && !cluster.owns(HashSlot::of(key)))
+}
+
 impl Keyspace<'_> {
     /// The number of keys on the leased shards, with those that are due but not yet removed.
     pub fn count(&self) -> usize {
+        match self.env.services.cluster.as_ref().filter(|cluster| !cluster.serves_all()) {
+            Some(cluster) => self.shards.iter().map(|shard| shard.count_in(&cluster.view().slots())).sum(),
+            None => self.count_stored(),
+        }
+    }
+
+    pub fn count_in(&self, slot: HashSlot) -> usize {
+        let is_own = self.env.services.cluster.as_ref().is_some_and(|cluster| cluster.owns(slot));
+        self.shards.iter().filter(|_| is_own).map(|shard| shard.slot_counts()[slot.index()] as usize).sum()
+    }
+
+    pub fn entries_in(&self, slot: HashSlot) -> impl Iterator<Item = Entry<'_>> {
+        let is_own = self.count_in(slot) > 0;
+        let entries = self.shards.iter().filter(move |_| is_own).flat_map(move |shard| {
+            let entries = shard.store.entries(self.caller.db).filter(move |entry| HashSlot::of(entry.key) == slot);
+            entries.take(shard.slot_counts()[slot.index()] as usize)
+        });
+        entries.filter(|entry| !entry.deadline.has_passed(self.env.now))
+    }
+
+    fn count_stored(&self) -> usize {
         self.shards.iter().map(|shard| shard.store.db_stats(self.caller.db).keys).sum()
     }
 
     pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
         let entries = self.shards.iter().flat_map(|shard| shard.store.entries(self.caller.db));
-        entries.filter(|entry| !entry.deadline.has_passed(self.env.now))
+        entries.filter(|entry| !entry.deadline.has_passed(self.env.now) && !is_stray(&self.env, entry.key))
     }
 
     /// Looks at about `count` keys and visits those that are `wanted`, or removes them if they have expired. It stops
@@ -40,7 +68,9 @@ impl Keyspace<'_> {
             let next = shard.store.scan(db, cursor, |at| found.push(at));
             seen += found.len();
             steps -= 1;
-            for entry in found.drain(..).map(|at| shard.store.entry(at)).filter(&wanted) {
+            for entry in
+                found.drain(..).map(|at| shard.store.entry(at)).filter(|it| wanted(it) && !is_stray(&env, it.key))
+            {
                 if entry.deadline.has_passed(env.now) {
                     expired.push(entry.key.to_vec());
                 } else if !visit(entry) {
@@ -65,7 +95,7 @@ impl Keyspace<'_> {
         /// Hidden keys stay, so drawing again might never end.
         const MOST_HIDDEN: usize = 100;
         let mut hidden = 0;
-        while let total @ 1.. = self.count() {
+        while let total @ 1.. = self.count_stored() {
             if hidden == MOST_HIDDEN {
                 return self.entries().next().map(|entry| entry.key.to_vec());
             }
@@ -78,10 +108,11 @@ impl Keyspace<'_> {
             })?;
             let Some(at) = shard.store.random(db) else { continue };
             let name = shard.store.entry(at).key.to_vec();
-            if self.peek_any(self.key(&name)).is_some() {
+            let is_stray = is_stray(&self.env, &name);
+            if !is_stray && self.peek_any(self.key(&name)).is_some() {
                 return Some(name);
             }
-            hidden += usize::from(self.due == Due::Hide);
+            hidden += usize::from(is_stray || self.due == Due::Hide);
         }
         None
     }
@@ -89,6 +120,8 @@ impl Keyspace<'_> {
     /// Empties a database at once. Its memory is freed in slices afterwards.
     pub fn flush(&mut self, db: Db) {
         self.replicate();
+        // What has arrived so far is no longer whole, so that import ends.
+        self.env.services.cluster.iter().for_each(|cluster| cluster.set_arriving(&Default::default()));
         let had_keys = self.in_db(db).count() > 0;
         self.touch_observed(db);
         for shard in self.shards.iter_mut() {

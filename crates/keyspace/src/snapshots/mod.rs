@@ -6,6 +6,7 @@
 mod pipe;
 mod save;
 mod shutdown;
+mod sieve;
 mod status;
 
 use std::sync::Arc;
@@ -113,11 +114,19 @@ impl Snapshots {
         let frozen = (services.budget.room().max(0) as usize / 2).max(services.budget.limit() / 32);
         let capacity = Capacity { encoded, frozen };
         let changes = shards.iter().map(|shard| shard.observers.changes).sum();
+        let only = if let Purpose::Sync(Format { slot_move: Some(_), .. }) = purpose {
+            // If that move is over, its importer is being dismissed.
+            let export = services.cluster.as_ref().and_then(|cluster| cluster.view().export().cloned());
+            Some(export.map(|it| it.slots).unwrap_or_default())
+        } else {
+            None
+        };
         self.pipe.open(
             shards.iter_mut().map(|shard| &mut **shard),
             summary.version(),
             env.settings.maxmemory_policy,
             capacity,
+            only,
         );
         state.running = Some(Running { purpose, began: services.host.uptime(), changes, summary: Some(summary) });
 

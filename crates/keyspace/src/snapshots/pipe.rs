@@ -12,12 +12,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::task::Poll;
 use std::time::Duration;
 
+use cluster::Slots;
 use crossbeam_utils::CachePadded;
 use parking_lot::{Condvar, Mutex};
 use rdb::{Chunk, Encoder, Records, Sink, Version};
 use services::{Host, ShardId};
-use store::{Frozen, OldValues, Pacer, Policy};
+use store::{Frozen, OldValues, Pacer, Policy, Recorder};
 
+use super::sieve::Sieve;
 use crate::shard::Shard;
 
 /// The walk never gets further ahead of the writer than this.
@@ -102,20 +104,25 @@ impl Pipe {
         Arc::new(Self { host, queue, has_news, inlets, queued, ahead, displaced, kept, has_room, moved_at })
     }
 
-    /// Begins a snapshot of every shard.
+    /// Begins a snapshot of every shard: of all keys, or `only` those of some slots.
     pub fn open<'s>(
         self: &Arc<Self>,
         shards: impl Iterator<Item = &'s mut Shard>,
         version: Version,
         policy: Policy,
         capacity: Capacity,
+        only: Option<Slots>,
     ) {
         *self.queue.lock() = Queue { open: self.inlets.len(), ..Queue::default() };
         self.displaced.capacity.store(capacity.encoded, Relaxed);
         self.kept.capacity.store(capacity.frozen, Relaxed);
         for shard in shards {
             let encoder = Encoder::new(Sender { pipe: self.clone(), shard: shard.id }, version);
-            shard.store.begin_snapshot(Box::new(encoder), self.clone(), policy);
+            let mut recorder: Box<dyn Recorder> = Box::new(encoder);
+            if let Some(slots) = only.clone() {
+                recorder = Box::new(Sieve { slots, recorder });
+            }
+            shard.store.begin_snapshot(recorder, self.clone(), policy);
             self.inlets[shard.id.index()].is_open.store(true, Release);
         }
     }

@@ -3,6 +3,7 @@
 //! A primary makes the stream out of its effects. A replica passes on its primary's bytes unchanged, so offsets mean the
 //! same all along a chain.
 
+mod importers;
 #[cfg(test)]
 mod tests;
 mod transfer;
@@ -96,13 +97,26 @@ pub struct Feed {
     asked_at: Option<u64>,
     /// The stream may be woven into the snapshot that is being sent.
     may_weave: bool,
+    /// The stream was begun for an importer, and no replica has asked for it since.
+    is_for_importers: bool,
 }
 
 impl Feed {
     pub fn new(id: ReplicationId) -> Self {
         let (limits, syncs, backlog, db, replicas, asked_at, may_weave) = Default::default();
         let history = History::new(id);
-        Self { limits, syncs, history, backlog, source: Source::None, db, replicas, asked_at, may_weave }
+        Self {
+            limits,
+            syncs,
+            history,
+            backlog,
+            source: Source::None,
+            db,
+            replicas,
+            asked_at,
+            may_weave,
+            is_for_importers: false,
+        }
     }
 
     pub fn history(&self) -> History {
@@ -142,6 +156,7 @@ impl Feed {
     /// Takes no more effects. The stream goes on with a primary's bytes, if that primary shares its history.
     pub fn stop_leading(&mut self) {
         if self.source == Source::Effects {
+            self.is_for_importers = false;
             self.source = Source::Primary;
         }
     }
@@ -166,6 +181,7 @@ impl Feed {
         self.disconnect_all("the data is being replaced");
         (self.history, self.backlog) = (History::new(new_id), Backlog::starting_at(self.offset()));
         (self.source, self.db, self.asked_at) = (Source::None, None, None);
+        self.is_for_importers = false;
     }
 
     pub fn disconnect_all(&mut self, reason: &str) {
@@ -199,8 +215,7 @@ impl Feed {
     pub fn request_acks(&mut self) {
         let is_behind = |replica: &Replica| !replica.is_mute && replica.acked < self.offset();
         if self.asked_at != Some(self.offset()) && self.replicas.iter().any(is_behind) {
-            self.append_own(&["REPLCONF", "GETACK", "*"]);
-            self.asked_at = Some(self.offset()).filter(|_| self.source == Source::Effects);
+            self.demand_acks();
         }
     }
 
@@ -287,11 +302,12 @@ impl Feed {
             let id = if replica.wishes.knows_psync2 { format!(" {}", self.history.id) } else { String::new() };
             replica.enqueue(format!("+CONTINUE{id}\r\n").into());
             self.syncs.partial += 1;
-        } else {
+        } else if !replica.is_importer() {
             log::info!("Replica {} needs a full sync", replica.address);
             self.syncs.full += 1;
             self.syncs.refused += u64::from(held.is_some());
         }
+        self.is_for_importers = replica.is_importer() && (self.is_for_importers || self.source == Source::None);
         self.replicas.push(replica);
         resumes_at.is_some()
     }
@@ -299,7 +315,7 @@ impl Feed {
     /// Its connection has closed.
     pub fn detach(&mut self, client: u64) {
         for replica in self.replicas.extract_if(.., |replica| replica.client == client) {
-            if !matches!(replica.stage, Stage::Dropped | Stage::Done) {
+            if !matches!(replica.stage, Stage::Dropped | Stage::Done) && !replica.is_importer() {
                 log::info!("Replica {} has gone", replica.address);
             }
         }
@@ -349,14 +365,16 @@ impl Feed {
         let Some(replica) = self.replica(client) else { return };
         (replica.acked, replica.acked_at) = (replica.acked.max(offset.min(replica.sent)), now);
         if replica.stage == Stage::Loading {
-            log::info!("Replica {} has loaded its snapshot", replica.address);
+            if !replica.is_importer() {
+                log::info!("Replica {} has loaded its snapshot", replica.address);
+            }
             replica.stage = Stage::Online;
             replica.wake();
         }
     }
 
     fn online(&self) -> impl Iterator<Item = &Replica> {
-        self.replicas.iter().filter(|replica| replica.stage == Stage::Online)
+        self.replicas.iter().filter(|replica| replica.stage == Stage::Online && !replica.is_importer())
     }
 
     /// The replicas that have acknowledged `offset`.
@@ -378,7 +396,11 @@ impl Feed {
     }
 
     pub fn replicas(&self, now: Duration) -> Vec<ReplicaStatus> {
-        self.replicas.iter().filter(|it| it.stage != Stage::Dropped).map(|replica| replica.status(now)).collect()
+        self.replicas
+            .iter()
+            .filter(|it| it.stage != Stage::Dropped && !it.is_importer())
+            .map(|replica| replica.status(now))
+            .collect()
     }
 
     /// Call it about once a second. It drops the replicas that are silent or behind for too long, and keeps those that

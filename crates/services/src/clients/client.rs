@@ -89,6 +89,7 @@ pub struct Activity {
     pub is_blocked: bool,
     pub is_monitor: bool,
     pub no_touch: bool,
+    pub reads_standbys: bool,
     pub input_bytes: usize,
     pub output_bytes: usize,
 }

@@ -56,7 +56,7 @@ impl Categories {
             Group::Stream => Self::STREAM,
             Group::Transactions => Self::TRANSACTION,
             Group::Scripting => Self::SCRIPTING,
-            Group::PubSub | Group::Server => Self::empty(),
+            Group::PubSub | Group::Server | Group::Cluster => Self::empty(),
         }
     }
 }

@@ -78,6 +78,7 @@ pub enum Group {
     Transactions,
     Scripting,
     Server,
+    Cluster,
 }
 
 /// The three kinds of name that a client can subscribe to.

@@ -4,7 +4,8 @@ const COMMANDS: &str = "arcount ardel ardelrange arget argetrange argrep arinfo 
     arnext arop arring arscan arseek arset bgrewriteaof clusterscan commandlog failover migrate module \
     psync replconf restore-asking sentinel sync trimslots vadd vcard vdim vemb vgetattr vinfo vismember vlinks \
     vrandmember vrange vrem vsetattr vsim xcfgset xidmprecord xnack \
-    cluster debug latency memory script|debug script|show client|capa client|import-source";
+    cluster|syncslots cluster|migrateslots cluster|getslotmigrations cluster|cancelslotmigrations cluster|flushslot \
+    debug latency memory script|debug script|show client|capa client|import-source";
 
 const CATEGORIES: &str = "array bloom cms cuckoo json search tdigest timeseries topk vectorset";
 

@@ -53,6 +53,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The replica {{ $labels.replica }} is more than five seconds behind {{ $labels.instance }}"
+      - alert: EbbcacheSlotsNotMoving
+        expr: >-
+          min by (job) (ebbcache_cluster_slots_to_move{job="ebbcache"}) > 0
+          and max by (job) (changes(ebbcache_cluster_slots_to_move{job="ebbcache"}[5m])) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} slots of {{ $labels.job }} have yet to move, and none does; CLUSTER INFO says why"
       # A full cache is normal, unless nothing can be evicted.
       - alert: EbbcacheMemoryFull
         expr: >-

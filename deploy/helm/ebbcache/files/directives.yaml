@@ -47,23 +47,25 @@ cluster-announce-client-ipv4: {pattern: ".*", hint: ""}
 cluster-announce-client-ipv6: {pattern: ".*", hint: ""}
 cluster-announce-client-port: {pattern: ".*", hint: ""}
 cluster-announce-client-tls-port: {pattern: ".*", hint: ""}
-cluster-announce-hostname: {pattern: ".*", hint: ""}
+cluster-announce-hostname: {pattern: ".*", hint: "it takes host"}
 cluster-announce-human-nodename: {pattern: ".*", hint: ""}
-cluster-announce-ip: {pattern: ".*", hint: ""}
-cluster-announce-port: {pattern: ".*", hint: ""}
-cluster-announce-tls-port: {pattern: ".*", hint: ""}
+cluster-announce-ip: {pattern: ".*", hint: "it takes host"}
+cluster-announce-port: {pattern: "[-+]?[0-9]+", hint: "it takes 0 to 65535"}
+cluster-announce-tls-port: {pattern: "[-+]?[0-9]+", hint: "it takes 0 to 65535"}
 cluster-blacklist-ttl: {pattern: ".*", hint: ""}
+cluster-cache: {pattern: "[-+]?[0-9]+", hint: "it takes 0 to 999"}
 cluster-compatibility-sample-ratio: {pattern: ".*", hint: ""}
 cluster-config-file: {pattern: ".*", hint: ""}
 cluster-config-save-behavior: {pattern: ".*", hint: ""}
 cluster-databases: {pattern: ".*", hint: ""}
-cluster-enabled: {pattern: "no", hint: "there is no cluster mode"}
+cluster-enabled: {pattern: "yes|no", hint: "it takes yes, no"}
 cluster-link-sendbuf-limit: {pattern: ".*", hint: ""}
 cluster-manual-failover-timeout: {pattern: ".*", hint: ""}
+cluster-map: {pattern: ".*", hint: "it takes text"}
 cluster-migration-barrier: {pattern: ".*", hint: ""}
 cluster-node-timeout: {pattern: ".*", hint: ""}
 cluster-port: {pattern: ".*", hint: ""}
-cluster-preferred-endpoint-type: {pattern: ".*", hint: ""}
+cluster-preferred-endpoint-type: {pattern: "ip|hostname|unknown-endpoint", hint: "it takes ip, hostname, unknown-endpoint"}
 cluster-replica-no-failover: {pattern: ".*", hint: ""}
 cluster-replica-validity-factor: {pattern: ".*", hint: ""}
 cluster-require-full-coverage: {pattern: ".*", hint: ""}
@@ -256,7 +258,7 @@ tls-ciphersuites: {pattern: ".*", hint: "it takes text"}
 tls-client-cert-file: {pattern: ".*", hint: "it takes path"}
 tls-client-key-file-pass: {pattern: ".*", hint: "it takes text"}
 tls-client-key-file: {pattern: ".*", hint: "it takes path"}
-tls-cluster: {pattern: ".*", hint: ""}
+tls-cluster: {pattern: "yes|no", hint: "it takes yes, no"}
 tls-dh-params-file: {pattern: ".*", hint: ""}
 tls-key-file-pass: {pattern: ".*", hint: "it takes text"}
 tls-key-file: {pattern: ".*", hint: "it takes path"}

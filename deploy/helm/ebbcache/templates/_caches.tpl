@@ -1,13 +1,25 @@
 {{/* How the caches are laid out. Every template that depends on that asks here. */}}
 
+{{/* Not empty if the caches form a cluster. An upgrade with --reuse-values may bring no `cluster` at all. */}}
+{{- define "ebbcache.isCluster" -}}
+{{- if (.Values.cluster | default dict).enabled }}true{{ end -}}
+{{- end -}}
+
+{{/* Not empty if the nodes of a cluster go by host names. */}}
+{{- define "ebbcache.announcesNames" -}}
+{{- if include "ebbcache.isCluster" . -}}
+{{- if .Values.cluster.announce | default (empty .Values.tls.existingSecret | ternary "ip" "hostname") | eq "hostname" }}true{{ end -}}
+{{- end -}}
+{{- end -}}
+
 {{/* Not empty if each cache has a StatefulSet of its own, whose pods are its copies. */}}
 {{- define "ebbcache.hasCopies" -}}
-{{- if .Values.standbys }}true{{ end -}}
+{{- if or .Values.standbys (include "ebbcache.isCluster" .) }}true{{ end -}}
 {{- end -}}
 
 {{/* Not empty if the servers talk to the API server. */}}
 {{- define "ebbcache.needsApi" -}}
-{{- if .Values.standbys }}true{{ end -}}
+{{- if or .Values.standbys (include "ebbcache.isCluster" .) }}true{{ end -}}
 {{- end -}}
 
 {{/*
@@ -24,7 +36,7 @@ that it has without standbys, and so its pod and its volume.
 {{- if include "ebbcache.hasCopies" . -}}
 {{- range until (int .Values.replicas) -}}
 {{- $cache := printf "%s-%d" $name . -}}
-{{- $services := and (eq (int $.Values.replicas) 1) (not $.Values.proxy.enabled) | ternary (list $name $cache) (list $cache) -}}
+{{- $services := and (eq (int $.Values.replicas) 1) (not $.Values.proxy.enabled) (not (include "ebbcache.isCluster" $)) | ternary (list $name $cache) (list $cache) -}}
 {{- $set := dict "name" (eq . 0 | ternary $name (printf "%s-c%d" $name .)) "pods" (add1 $.Values.standbys) -}}
 {{- $sets = append $sets (merge $set (dict "cache" $cache "services" $services "labels" (dict "ebbcache/cache" (toString .)))) -}}
 {{- end -}}

@@ -85,9 +85,9 @@ resources:
       - {key: {{ .Values.auth.key | quote }}, path: password}
 {{- end -}}
 
-{{/* The Service that stands for the whole release. Several caches without a proxy have none. */}}
+{{/* The Service that stands for the whole release. Several independent caches without a proxy have none. */}}
 {{- define "ebbcache.front" -}}
-{{- if or .Values.proxy.enabled (eq (int .Values.replicas) 1) }}{{ include "ebbcache.name" . }}{{ end -}}
+{{- if or .Values.proxy.enabled (include "ebbcache.isCluster" .) (eq (int .Values.replicas) 1) }}{{ include "ebbcache.name" . }}{{ end -}}
 {{- end -}}
 
 {{/* The Service that examples and the benchmark use. */}}
@@ -115,6 +115,11 @@ resources:
 {{/* Time to hand over, to send the last replies, and to save a full cache at 20 MB/s, or at that share of it below one core. */}}
 {{- define "ebbcache.gracePeriod" -}}
 {{- $base := empty .Values.standbys | ternary 30 (add 30 (get .Values.config "failover-timeout" | default 30)) -}}
+{{- if include "ebbcache.isCluster" . -}}
+{{- /* A cache that is removed gives its slots away first, perhaps after others. One that is only restarted does not wait. */ -}}
+{{- $cores := include "ebbcache.number" (.Values.resources.limits.cpu | default 1) | minf 1 -}}
+{{- $base = divf (include "ebbcache.number" .Values.resources.limits.memory) 5e6 $cores | ceil | add $base 600 -}}
+{{- end -}}
 {{- if not (kindIs "invalid" .Values.terminationGracePeriodSeconds) -}}
 {{ int .Values.terminationGracePeriodSeconds }}
 {{- else if .Values.persistence.enabled -}}

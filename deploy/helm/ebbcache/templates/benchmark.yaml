@@ -21,6 +21,9 @@ spec:
           command:
             - memtier_benchmark
             - --server={{ include "ebbcache.host" . }}
+            {{- if include "ebbcache.isCluster" . }}
+            - --cluster-mode
+            {{- end }}
             {{- if .Values.auth.enabled }}
             - --authenticate=$(EBBCACHE_PASSWORD)
             {{- end }}

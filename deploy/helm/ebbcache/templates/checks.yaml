@@ -39,6 +39,30 @@
 {{- if and .Values.proxy.enabled .Values.tls.existingSecret }}
 {{- fail "twemproxy has no TLS: turn off proxy.enabled or tls.existingSecret" }}
 {{- end }}
+{{- if include "ebbcache.isCluster" . }}
+{{- if .Values.proxy.enabled }}
+{{- fail "a cluster needs no proxy: turn off proxy.enabled or cluster.enabled" }}
+{{- else if gt (int .Values.replicas) 1000 }}
+{{- fail "a cluster has at most 1000 caches" }}
+{{- else if and .Values.cluster.slots (ne (len .Values.cluster.slots) (int .Values.replicas)) }}
+{{- fail "cluster.slots needs one entry for each of the replicas, or none" }}
+{{- else if or (hasKey .Values.config "cluster-enabled") .Values.config.replicaof .Values.config.slaveof }}
+{{- fail "with cluster.enabled, leave out config.cluster-enabled and config.replicaof" }}
+{{- end }}
+{{- $ranges := list }}
+{{- range regexFindAll "[^ ,]+" (.Values.cluster.slots | default list | join " ") -1 }}
+{{- $ends := splitList "-" . }}
+{{- $ranges = append $ranges (printf "%05d-%d" (first $ends | atoi) (last $ends | atoi)) }}
+{{- end }}
+{{- $next := 0 }}
+{{- range empty $ranges | ternary list (append $ranges "16384-16384") | sortAlpha }}
+{{- $ends := splitList "-" . }}
+{{- if ne (first $ends | atoi) (int $next) }}
+{{- fail (printf "cluster.slots must name each slot from 0 to 16383 once, and does not at %d" (min $next (first $ends | atoi))) }}
+{{- end }}
+{{- $next = last $ends | atoi | add1 }}
+{{- end }}
+{{- end }}
 {{- if and .Values.tls.authClients (not .Values.tls.existingSecret) }}
 {{- fail "tls.authClients needs tls.existingSecret" }}
 {{- end }}

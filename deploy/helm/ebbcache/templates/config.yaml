@@ -39,6 +39,13 @@ data:
     masterauth-file /secrets/password/password
     {{- end }}
     {{- end }}
+    {{- if include "ebbcache.isCluster" . }}
+    cluster-enabled yes
+    cluster-map {{ include "ebbcache.name" . }}-cluster
+    {{- if include "ebbcache.announcesNames" . }}
+    cluster-preferred-endpoint-type hostname
+    {{- end }}
+    {{- end }}
     {{- if .Values.persistence.enabled }}
     save {{ .Values.persistence.save }}
     {{- end }}

@@ -20,6 +20,9 @@ metadata:
   name: {{ $name }}
   labels: {{- $labels | nindent 4 }}
 rules:
+  {{- if include "ebbcache.isCluster" . }}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-cluster], verbs: [get, watch, patch]}
+  {{- end }}
   {{- if .Values.standbys }}
   {{- range include "ebbcache.sets" . | fromJsonArray }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ .cache }}], verbs: [get, create, update, patch]}

@@ -27,6 +27,11 @@ With standbys the primary sets that selector, and the chart leaves it out so tha
 {{- end }}
 {{- if .Values.proxy.enabled }}
 {{- $_ := set $services $name (dict "selector" (include "ebbcache.selector" (list . "proxy") | fromYaml)) }}
+{{- else if include "ebbcache.isCluster" . }}
+{{- /* Any node will do to ask for the map. */}}
+{{- $_ := set $services $name (dict
+    "selector" (include "ebbcache.selector" (list . "cache") | fromYaml) "options" .Values.service
+    "port" (empty .Values.standbys | ternary "redis" "direct")) }}
 {{- else if $front }}
 {{- $_ := set $services $name (get $services (printf "%s-0" $name) | deepCopy) }}
 {{- end -}}

@@ -45,12 +45,21 @@ spec:
             {{- end }}
           command: [ebbcache, /etc/ebbcache/ebbcache.conf]
           {{- $env := .Values.extraEnv | default list }}
-          {{- if .Values.standbys }}
+          {{- if include "ebbcache.hasCopies" . }}
           {{- $env = prepend $env (dict "name" "POD_IP" "valueFrom" (dict "fieldRef" (dict "fieldPath" "status.podIP"))) }}
           args:
             - --replica-announce-ip=$(POD_IP)
+            {{- if .Values.standbys }}
             - --failover-lease={{ $set.cache }}
             - --failover-services {{ join " " $set.services }}
+            {{- end }}
+            {{- if include "ebbcache.isCluster" . }}
+            - --cluster-cache={{ $index }}
+            {{- end }}
+            {{- if include "ebbcache.announcesNames" . }}
+            {{- $env = prepend $env (dict "name" "POD_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "metadata.name"))) }}
+            - --cluster-announce-hostname=$(POD_NAME).{{ $name }}-metrics.{{ .Release.Namespace }}.svc
+            {{- end }}
           {{- end }}
           {{- with $env }}
           env: {{- toYaml . | nindent 12 }}

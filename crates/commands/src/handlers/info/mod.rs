@@ -35,7 +35,7 @@ const SECTIONS: &[Section] = &[
     Section { name: "Errorstats", is_default: true, fill: activity::errorstats },
     Section { name: "Unknowncommands", is_default: true, fill: activity::unknown_commands },
     Section { name: "Latencystats", is_default: false, fill: activity::latencystats },
-    Section { name: "Cluster", is_default: true, fill: |_, _, fields| fields.add("cluster_enabled", 0) },
+    Section { name: "Cluster", is_default: true, fill: server::cluster },
     Section { name: "Shards", is_default: true, fill: activity::shards },
     Section { name: "Keyspace", is_default: true, fill: activity::keyspace },
     Section { name: "Keysizes", is_default: true, fill: keys::keysizes },

@@ -21,7 +21,7 @@ pub fn server(cx: &Context, report: &Report, fields: &mut Fields) {
     fields.add("redis_git_dirty", 0);
     fields.add("redis_build_id", &hex::encode(Sha256::digest(VERSION))[..16]);
     fields.add("gcc_version", "0.0.0");
-    fields.add("redis_mode", "standalone");
+    fields.add("redis_mode", cx.server.mode());
     fields.add("arch_bits", usize::BITS);
     host.facts().into_iter().for_each(|(name, value)| fields.add(name, one_line(value)));
     fields.add("shards", report.shards.len());
@@ -75,4 +75,10 @@ pub fn cpu(cx: &Context, _: &Report, fields: &mut Fields) {
     fields.add("used_cpu_user", format_args!("{:.6}", usage.user_time.as_secs_f64()));
     fields.add("used_cpu_sys_children", "0.000000");
     fields.add("used_cpu_user_children", "0.000000");
+}
+
+pub fn cluster(_: &Context, report: &Report, fields: &mut Fields) {
+    let cluster = report.cluster();
+    fields.add("cluster_enabled", u8::from(cluster.is_some()));
+    cluster.into_iter().flat_map(|cluster| cluster.fields()).for_each(|(name, value)| fields.add(name, value));
 }

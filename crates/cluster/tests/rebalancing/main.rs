@@ -36,6 +36,20 @@ fn resizing_moves_the_fewest_slots_and_loses_nothing() {
 }
 
 #[test]
+fn a_removal_that_is_taken_back_loses_nothing() {
+    for ticks in [10, 30, 100, 400] {
+        let mut world = World::new(ticks, 6);
+        world.settle();
+        world.resize(2, "");
+        (0..ticks).for_each(|_| world.tick());
+        world.resize(6, "");
+        world.settle();
+        assert_even(&world, 6);
+        assert_eq!(world.losses, 0);
+    }
+}
+
+#[test]
 fn pinned_slots_go_where_they_are_told() {
     let mut world = World::new(0, 2);
     world.settle();

@@ -183,9 +183,7 @@ impl World {
             Request::Read => Reply::Read(self.stored.clone()),
             Request::Write { version, .. } if version != self.stored.version => Reply::Conflict,
             Request::Write { map, .. } => {
-                let union = map.caches.values().fold(Slots::default(), |union, cache| &union | &cache.slots);
-                let count: usize = map.caches.values().map(|cache| cache.slots.len()).sum();
-                assert!(count == 0 || (count == HashSlot::COUNT && union == Slots::all()), "{map:?}");
+                assert!(map.is_sound(), "{map:?}");
                 let old = std::mem::replace(&mut self.stored.map, map.clone());
                 self.slots_moved +=
                     old.caches.iter().map(|(&id, it)| (&it.slots - &map.slots_of(id)).len()).sum::<usize>();
@@ -243,7 +241,7 @@ impl World {
             member: Member { name: process.reign.0.to_string(), ..Member::default() },
             reign: Some(process.reign),
             is_fenced: process.is_deposed,
-            is_tidy: process.data.keys().all(is_kept),
+            tidy_for: process.orders.kept.clone().filter(|_| process.data.keys().all(is_kept)),
             bytes: 100 * process.data.len() as u64,
             capacity: Some(20_000),
             link: self.link_of(process),
@@ -349,6 +347,7 @@ impl World {
             (0..50).for_each(|_| self.tick());
             let (map, goal) = (self.stored.map.clone(), self.stored.goal.clone().unwrap());
             let is_met = goal.slots_to_move(&map) == 0 && map.caches.keys().all(|&id| goal.includes(id));
+            let is_met = is_met && !map.caches.values().any(|cache| cache.is_retiring);
             let is_quiet =
                 map.moves.is_empty() && self.processes.iter().all(|it| goal.includes(it.id) && !it.is_deposed);
             if is_met && is_quiet && self.keys.clone().into_iter().all(|key| self.increment(key)) {

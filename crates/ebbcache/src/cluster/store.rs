@@ -1,0 +1,122 @@
+//! Where the map is kept: in a ConfigMap, or for the servers of one machine in a directory with the same files.
+
+use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use cluster::{Goal, Reply, Request, Stored};
+use kubernetes::{Api, ClusterMap, Kind};
+
+const MAP: &str = "map";
+const FILES: [&str; 3] = ["caches", "slots", MAP];
+const BETWEEN_LOOKS: Duration = Duration::from_millis(10);
+const BETWEEN_WATCHES: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub enum Store {
+    ConfigMap(ClusterMap),
+    Directory(PathBuf),
+}
+
+/// With what the operator should hear of it.
+pub type Outcome = (Reply, Option<String>);
+
+impl Store {
+    /// `place` is the setting `cluster-map`.
+    pub fn is_directory(place: &str) -> bool {
+        Path::new(place).is_absolute()
+    }
+
+    pub fn open(place: &str) -> Result<Self> {
+        if Self::is_directory(place) {
+            ensure!(Path::new(place).join(FILES[0]).is_file(), "{place} has no file `caches` that holds their number");
+            return Ok(Self::Directory(place.into()));
+        }
+        Ok(Self::ConfigMap(ClusterMap { api: Api::in_cluster()?, name: place.into() }))
+    }
+
+    pub async fn serve(&self, request: Request) -> Outcome {
+        let outcome = match request {
+            Request::Read => self.read().await.context("cannot read the cluster's map"),
+            Request::Write { version, map } => {
+                let text = serde_json::to_string(&*map).expect("a map is plain data");
+                let written = self.write(&version, &text).await.context("cannot write the cluster's map");
+                written.map(|version| (version.map_or(Reply::Conflict, Reply::Written), None))
+            }
+        };
+        outcome.unwrap_or_else(|error| (Reply::Failed, Some(format!("{error:#}"))))
+    }
+
+    async fn read(&self) -> Result<Outcome> {
+        let (version, [caches, slots, map]) = match self {
+            Self::ConfigMap(config_map) => config_map.read(FILES).await?,
+            Self::Directory(path) => read_files(path)?,
+        };
+        let goal = Goal::parse(&caches, &slots);
+        let complaint = goal.as_ref().err().map(|error| format!("no slot will move: {error}"));
+        // One that has been damaged is written again by whoever knows it.
+        let map = serde_json::from_str::<cluster::Map>(&map).ok().filter(cluster::Map::is_sound).unwrap_or_default();
+        Ok((Reply::Read(Stored { version, goal: goal.ok(), map: map.into() }), complaint))
+    }
+
+    /// `None` if it is at another version.
+    async fn write(&self, version: &str, text: &str) -> Result<Option<String>> {
+        match self {
+            Self::ConfigMap(config_map) => match config_map.write(version, MAP, text).await {
+                Err(kubernetes::Error::Conflict) => Ok(None),
+                outcome => Ok(Some(outcome?)),
+            },
+            Self::Directory(path) => Ok(write_file(path, version, text)?),
+        }
+    }
+
+    /// Announces the versions that it sees. It may miss some.
+    pub async fn watch(self, announce: impl Fn(String)) {
+        let mut last = None;
+        loop {
+            match &self {
+                Self::ConfigMap(ClusterMap { api, name }) => {
+                    // Reads fail as well then, and say why.
+                    let (start, _) = (tokio::time::Instant::now(), api.watch(Kind::ConfigMap, name, &announce).await);
+                    tokio::time::sleep_until(start + BETWEEN_WATCHES).await;
+                }
+                Self::Directory(path) => {
+                    let version = read_files(path).ok().map(|(version, _)| version);
+                    if std::mem::replace(&mut last, version.clone()) != version {
+                        announce(version.unwrap_or_default());
+                    }
+                    tokio::time::sleep(BETWEEN_LOOKS).await;
+                }
+            }
+        }
+    }
+}
+
+fn version_of(texts: &[String; 3]) -> String {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(texts).to_string()
+}
+
+fn read_files(directory: &Path) -> io::Result<(String, [String; 3])> {
+    let [caches, slots, map] = FILES.map(|name| match fs::read_to_string(directory.join(name)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
+        text => text,
+    });
+    let texts = [caches?, slots?, map?];
+    Ok((version_of(&texts), texts))
+}
+
+fn write_file(directory: &Path, version: &str, text: &str) -> io::Result<Option<String>> {
+    let lock = File::open(directory)?;
+    lock.lock()?;
+    let (current, [caches, slots, _]) = read_files(directory)?;
+    if current != version {
+        return Ok(None);
+    }
+    let draft = directory.join("map.new");
+    fs::write(&draft, text)?;
+    fs::rename(draft, directory.join(MAP))?;
+    Ok(Some(version_of(&[caches, slots, text.into()])))
+}
