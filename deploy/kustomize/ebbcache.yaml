@@ -142,6 +142,7 @@ spec:
       annotations:
         checksum/config: f669e2d119d7a80cb76e2db1a71f96ccfd894775c3bee3cb5daaea5a29cc9a85
     spec:
+      serviceAccountName: default
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 30
       enableServiceLinks: false

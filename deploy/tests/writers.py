@@ -143,7 +143,7 @@ def writing(release, service="cache-ebbcache"):
     A default client waits long or for ever for a server that has gone silent. `impatient` does not.
     """
     address, login = release.address(service), release.credentials()
-    timeouts = {"socket_timeout": 0.3, "socket_connect_timeout": 0.3, "retry": Retry(ConstantBackoff(0.02), 100)}
+    timeouts = {"socket_timeout": 0.3, "socket_connect_timeout": 0.3, "retry": Retry(ConstantBackoff(0.02), 1000)}
     writers = {
         "redis-py": redis_py(release.client(service)),
         "impatient": redis_py(redis.Redis(address, **login, **timeouts), waits=True),

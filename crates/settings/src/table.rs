@@ -227,7 +227,7 @@ settings! {
         /// The port on which each copy answers for itself, and takes heartbeats by UDP.
         failover_port: u16 = "6380", Integer(1, 65535), [START_ONLY];
         /// The most seconds after SIGTERM that a primary goes on serving while it has nobody to hand over to.
-        failover_timeout: u64 = "30", Integer(0, INT_MAX);
+        failover_timeout: u64 = "60", Integer(0, INT_MAX);
     }
     "Monitoring" {
         /// The port of `/metrics`, `/livez` and `/readyz`, on the addresses that `bind` has at start. 0 turns it off.

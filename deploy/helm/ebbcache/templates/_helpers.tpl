@@ -114,7 +114,7 @@ resources:
 
 {{/* Time to hand over, to send the last replies, and to save a full cache at 20 MB/s, or at that share of it below one core. */}}
 {{- define "ebbcache.gracePeriod" -}}
-{{- $base := empty .Values.standbys | ternary 30 (add 30 (get .Values.config "failover-timeout" | default 30)) -}}
+{{- $base := empty .Values.standbys | ternary 30 (add 30 (get .Values.config "failover-timeout" | default 60)) -}}
 {{- if include "ebbcache.isCluster" . -}}
 {{- /* A cache that is removed gives its slots away first, perhaps after others. One that is only restarted does not wait. */ -}}
 {{- $cores := include "ebbcache.number" (.Values.resources.limits.cpu | default 1) | minf 1 -}}

@@ -25,9 +25,8 @@ spec:
       {{- $checksum := include (print .Template.BasePath "/config.yaml") . | sha256sum }}
       annotations: {{- merge (dict "checksum/config" $checksum) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
-      {{- with include "ebbcache.serviceAccount" . }}
-      serviceAccountName: {{ . }}
-      {{- end }}
+      {{- /* Left out, it would keep an earlier value, which the API server copies to the field's old name. */}}
+      serviceAccountName: {{ include "ebbcache.serviceAccount" . | default "default" }}
       automountServiceAccountToken: {{ include "ebbcache.needsApi" . | empty | not }}
       terminationGracePeriodSeconds: {{ include "ebbcache.gracePeriod" . }}
       {{- include "ebbcache.pod" . | nindent 6 }}
