@@ -47,7 +47,7 @@ fn deliver(env: &Env, message: Message) -> usize {
 }
 
 fn deliver_all(env: &Env, outbox: &Outbox) {
-    outbox.messages().for_each(|message| _ = deliver(env, message));
+    env.services.pubsub.deliver_all(env.settings, &env.local.working.borrow(), outbox);
     if !outbox.effects.is_empty() {
         env.services.replicas.with_feed(&env.services.budget, |feed| feed.append(&outbox.effects));
     }

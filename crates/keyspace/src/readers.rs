@@ -72,7 +72,7 @@ impl Readers {
     pub fn invalidate(&mut self, env: &Env, key: &[u8], author: Option<ClientId>) {
         if env.services.tracking.prefixes() > 0 {
             let pending = &mut *env.local.changed_keys.borrow_mut();
-            env.services.tracking.registry().prefixes.note(env.settings, pending, key, author);
+            env.services.tracking.registry().prefixes.note(env, pending, key, author);
         }
         if let Some(index) = self.table.get_index_of(key) {
             self.give_up(env, index, author);

@@ -118,7 +118,7 @@ impl Env<'_> {
     pub fn announce_changed_keys(&self) {
         let changed = &mut *self.local.changed_keys.borrow_mut();
         if !changed.is_empty() {
-            self.services.tracking.registry().prefixes.send(self.settings, changed);
+            self.services.tracking.registry().prefixes.send(self, changed);
         }
     }
 

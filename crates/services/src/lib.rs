@@ -8,6 +8,7 @@ pub mod cluster;
 pub mod diagnostics;
 mod env;
 pub mod error;
+mod fan_out;
 pub mod glob;
 mod host;
 pub mod loops;

@@ -91,7 +91,7 @@ impl Outbox {
         self.effects.sort();
     }
 
-    pub fn messages(&self) -> impl Iterator<Item = Message<'_>> {
+    pub fn messages(&self) -> impl ExactSizeIterator<Item = Message<'_>> {
         self.entries.iter().map(|Entry { topic, channel, text_end, .. }| Message {
             topic: *topic,
             channel: &self.bytes[channel.clone()],

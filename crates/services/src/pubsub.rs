@@ -5,12 +5,12 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
-use resp::{Protocol, Reply, Reservation};
+use resp::Reservation;
 use settings::Settings;
-use store::MAX_PACKED;
 
-use crate::clients::{Client, ClientId};
-use crate::outbox::Message;
+use crate::clients::Client;
+use crate::fan_out::{Audience, Delivery, Subscribers, fan_out, present};
+use crate::outbox::{Message, Outbox};
 use crate::spec::Topic;
 use crate::{Map, glob};
 
@@ -64,7 +64,6 @@ impl Subscriptions {
     }
 }
 
-type Subscribers = Map<ClientId, Arc<Client>>;
 type Registry = [Map<Arc<[u8]>, Subscribers>; 3];
 
 #[derive(Default)]
@@ -124,56 +123,41 @@ impl PubSub {
         }
     }
 
-    /// Visits each group of subscribers that a message would reach, with the words that go before it.
-    fn for_each_audience(&self, topic: Topic, channel: &[u8], mut visit: impl FnMut(&Subscribers, &[&[u8]])) {
-        let by_topic = self.read();
-        if let Some(subscribers) = by_topic[topic as usize].get(channel) {
-            visit(subscribers, &[if topic == Topic::Channel { b"message" } else { b"smessage" }, channel]);
-        }
-        for (pattern, subscribers) in by_topic[Topic::Pattern as usize].iter().filter(|_| topic == Topic::Channel) {
-            if glob::matches(pattern, channel) {
-                visit(subscribers, &[b"pmessage", pattern, channel]);
-            }
-        }
-    }
-
     /// How many times a message would be sent.
     pub fn audience(&self, topic: Topic, channel: &[u8]) -> usize {
         let mut count = 0;
-        self.for_each_audience(topic, channel, |subscribers, _| count += present(subscribers).count());
+        for_each_audience(&self.read(), topic, channel, |subscribers, _| count += present(subscribers).count());
         count
     }
 
     /// Puts a message in its subscribers' mailboxes, and returns their number. `memory` is only asked for its meter.
     pub fn deliver(&self, settings: &Settings, memory: &Reservation, message: Message) -> usize {
-        /// Past this many bytes in all, subscribers share one copy. Below it copying is quicker.
-        const MAX_COPIED: usize = 64 << 10;
-        const WORTH_SHARING: usize = 128;
-        let (mut sent, len) = (0, message.channel.len() + message.text.len());
-        self.for_each_audience(message.topic, message.channel, |subscribers, labels| {
-            let write = |reply: &mut Reply| {
-                labels.iter().for_each(|label| reply.bulk(label));
-                reply.bulk(message.text);
-            };
-            let is_shared = len > MAX_PACKED || (len >= WORTH_SHARING && len * subscribers.len() > MAX_COPIED);
-            let mut shared = None;
-            if is_shared {
-                let mut words = Reply::metered(Protocol::Resp2, memory.another());
-                write(&mut words);
-                words.take_pieces(|whole| shared = Some(whole));
-            }
+        let mut sent = 0;
+        for_each_audience(&self.read(), message.topic, message.channel, |subscribers, pattern| {
+            let delivery = Delivery::new(message, pattern, subscribers.len(), memory);
             for client in present(subscribers) {
                 sent += 1;
-                client.push(settings, |reply| {
-                    reply.push(labels.len() + 1);
-                    match &shared {
-                        Some(shared) => reply.raw_shared(shared.clone()),
-                        None => write(reply),
-                    }
-                });
+                client.push(settings, |reply| delivery.write(reply));
             }
         });
         sent
+    }
+
+    /// The same for the messages of one step, which may be any number and cannot be slowed. Clients that hear the same
+    /// ones share one copy of them all.
+    pub fn deliver_all(&self, settings: &Settings, memory: &Reservation, outbox: &Outbox) {
+        const WORTH_GROUPING: usize = 8;
+        if outbox.messages().len() < WORTH_GROUPING {
+            return outbox.messages().for_each(|message| _ = self.deliver(settings, memory, message));
+        }
+        let (registry, mut audiences) = (self.read(), Map::default());
+        for (place, message) in outbox.messages().enumerate() {
+            for_each_audience(&registry, message.topic, message.channel, |subscribers, pattern| {
+                let new = || Audience { subscribers, pattern, messages: Vec::new() };
+                audiences.entry(std::ptr::from_ref(subscribers)).or_insert_with(new).messages.push((place, message));
+            });
+        }
+        fan_out(settings, memory, audiences.into_values().collect());
     }
 
     pub fn for_each_subscription(&self, mut visit: impl FnMut(&Arc<Client>, Topic, &[u8])) {
@@ -197,6 +181,19 @@ impl PubSub {
     }
 }
 
-fn present(subscribers: &Subscribers) -> impl Iterator<Item = &Arc<Client>> {
-    subscribers.values().filter(|client| !client.is_doomed())
+/// Visits each group of subscribers that a message would reach, with the pattern that it has subscribed to.
+fn for_each_audience<'r>(
+    registry: &'r Registry,
+    topic: Topic,
+    channel: &[u8],
+    mut visit: impl FnMut(&'r Subscribers, Option<&'r [u8]>),
+) {
+    if let Some(subscribers) = registry[topic as usize].get(channel) {
+        visit(subscribers, None);
+    }
+    for (pattern, subscribers) in registry[Topic::Pattern as usize].iter().filter(|_| topic == Topic::Channel) {
+        if glob::matches(pattern, channel) {
+            visit(subscribers, Some(pattern));
+        }
+    }
 }

@@ -236,6 +236,53 @@ fn a_large_message_for_many_subscribers_is_held_once() {
 }
 
 #[test]
+fn the_many_messages_of_one_script_are_held_once() {
+    const MESSAGES: usize = 3000;
+    let (server, mut client, at_limit) = start_limited("--shards 2");
+    let subscribe = |index: usize| {
+        let mut subscriber = if index.is_multiple_of(2) { server.client() } else { server.client().resp3() };
+        subscriber.run("SUBSCRIBE news:0");
+        if index.is_multiple_of(3) {
+            subscriber.run("PSUBSCRIBE news:*");
+        }
+        subscriber
+    };
+    let mut subscribers: Vec<_> = (0..300).map(subscribe).collect();
+    let script = "for i = 0, ARGV[1] - 1 do redis.call('PUBLISH', 'news:' .. i % 2, string.format('%099d', i)) end";
+    assert!(client.call(["EVAL", script, "0", &MESSAGES.to_string()]).is_null());
+    assert_peak_within(&server, at_limit - LIMIT as u64 / 2);
+    for (index, subscriber) in subscribers[..6].iter_mut().enumerate() {
+        for number in 0..MESSAGES {
+            let kinds = [("message", number.is_multiple_of(2)), ("pmessage", index.is_multiple_of(3))];
+            for (kind, _) in kinds.into_iter().filter(|(_, is_heard)| *is_heard) {
+                let message = subscriber.read();
+                assert_eq!(matches!(message, testkit::Value::Push(_)), index % 2 == 1);
+                let (first, last) = (&message.items()[0], message.items().last().unwrap());
+                assert_eq!((first.text(), last.text()), (kind.into(), format!("{number:099}")));
+            }
+        }
+    }
+}
+
+#[test]
+fn keys_that_many_track_by_prefix_are_announced_from_one_copy() {
+    let (server, mut client, at_limit) = start_limited("--shards 2");
+    let keys: Vec<_> = (0..3000).map(|index| format!("{index:0100}")).collect();
+    let mut trackers: Vec<_> = (0..300).map(|_| server.client().resp3()).collect();
+    trackers.iter_mut().for_each(|tracker| tracker.check("CLIENT TRACKING ON BCAST NOLOOP", "+OK"));
+    let write = std::iter::once("MSET").chain(keys.iter().flat_map(|key| [key, "1"]));
+    assert_eq!(trackers[0].call(write), testkit::Value::ok());
+    trackers[0].check("PING", "+PONG");
+    assert_peak_within(&server, at_limit - LIMIT as u64 / 2);
+    let mut announced = Vec::new();
+    while announced.len() < keys.len() {
+        announced.extend(trackers[1].read().items()[1].items().iter().map(testkit::Value::text));
+    }
+    assert_eq!(announced, keys);
+    client.check("DBSIZE", ":3000");
+}
+
+#[test]
 fn a_pipeline_of_long_mgets_is_not_answered_all_at_once() {
     let (server, mut client, at_limit) = start_limited("--shards 2");
     fill(&mut client, "key", 200, 10_000);

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use resp::Protocol;
+
 use super::Tracker;
-use crate::Map;
 use crate::clients::ClientId;
-use settings::Settings;
+use crate::fan_out::{Shared, is_worth_sharing};
+use crate::{Env, Map};
 
 /// With about this many bytes of keys gathered, they are sent at once.
 const MAX_PENDING: usize = 64 << 10;
@@ -63,19 +65,19 @@ impl Prefixes {
         by_len.retain(|_, prefixes| !prefixes.is_empty());
     }
 
-    pub fn note(&self, settings: &Settings, pending: &mut ChangedKeys, key: &[u8], author: Option<ClientId>) {
+    pub fn note(&self, env: &Env, pending: &mut ChangedKeys, key: &[u8], author: Option<ClientId>) {
         if self.matching(key).next().is_none() {
             return;
         }
         pending.keys.entry(key.into()).and_modify(|sole| *sole = sole.filter(|_| *sole == author)).or_insert(author);
         pending.bytes += key.len() + PER_KEY;
         if pending.bytes > MAX_PENDING {
-            self.send(settings, pending);
+            self.send(env, pending);
         }
     }
 
     #[inline(never)]
-    pub fn send(&self, settings: &Settings, pending: &mut ChangedKeys) {
+    pub fn send(&self, env: &Env, pending: &mut ChangedKeys) {
         let changed = std::mem::take(pending).keys;
         let mut by_prefix = Map::default();
         for (key, &author) in &changed {
@@ -84,10 +86,17 @@ impl Prefixes {
             }
         }
         for (listeners, changes) in by_prefix.values() {
+            let (names, authors) = (changes.iter().map(|it| it.0), changes.iter().filter_map(|it| it.1));
+            let shared = is_worth_sharing(names.clone().map(<[u8]>::len).sum(), listeners.len())
+                .then(|| Shared::new(Protocol::Resp2, &env.local.reservation(), |reply| reply.bulks(names)));
             for (&id, tracker) in *listeners {
+                if let Some(shared) = shared.as_ref().filter(|_| authors.clone().all(|author| author != id)) {
+                    tracker.invalidate_with(env.settings, |reply| shared.write(reply));
+                    continue;
+                }
                 let keys: Vec<_> = changes.iter().filter(|(_, author)| *author != Some(id)).map(|it| it.0).collect();
                 if !keys.is_empty() {
-                    tracker.invalidate(settings, Some(&keys));
+                    tracker.invalidate(env.settings, Some(&keys));
                 }
             }
         }

@@ -62,6 +62,13 @@ impl Tracker {
 
     /// No keys means all.
     pub fn invalidate(&self, settings: &Settings, keys: Option<&[&[u8]]>) {
+        self.invalidate_with(settings, |reply| match keys {
+            Some(keys) => reply.bulks(keys),
+            None => reply.null(),
+        });
+    }
+
+    pub(super) fn invalidate_with(&self, settings: &Settings, keys: impl FnOnce(&mut Reply)) {
         let Some(redirect) = &self.redirect else {
             return self.client.push(settings, |reply| write_invalidation(reply, keys, false));
         };
@@ -80,7 +87,7 @@ impl Tracker {
     }
 }
 
-fn write_invalidation(reply: &mut Reply, keys: Option<&[&[u8]]>, is_subscribed: bool) {
+fn write_invalidation(reply: &mut Reply, write_keys: impl FnOnce(&mut Reply), is_subscribed: bool) {
     let head: &[&[u8]] = match (reply.is_resp3(), is_subscribed) {
         (true, _) => &[b"invalidate"],
         (false, true) => &[b"message", INVALIDATIONS],
@@ -88,8 +95,5 @@ fn write_invalidation(reply: &mut Reply, keys: Option<&[&[u8]]>, is_subscribed: 
     };
     reply.push(head.len() + 1);
     head.iter().for_each(|word| reply.bulk(word));
-    match keys {
-        Some(keys) => reply.bulks(keys),
-        None => reply.null(),
-    }
+    write_keys(reply);
 }
