@@ -208,7 +208,7 @@ fn check_server(server: &Server, env: &Env, session: &mut Session, call: Call) -
         }
     }
     session.awaited_ticket = None;
-    if budget.is_exhausted() && !env.local.meter.has_credit() { Err(Error::NeedsMemory(SMALL / 4)) } else { Ok(()) }
+    if budget.is_exhausted() && env.local.meter.credit() == 0 { Err(Error::NeedsMemory(SMALL / 4)) } else { Ok(()) }
 }
 
 fn check_pause_and_role(server: &Server, env: &Env, session: &mut Session, call: Call) -> Result<()> {

@@ -63,7 +63,7 @@ fn defer(runner: &Runner, lane: &mut Lane, cause: Cause) {
     let (server, uptime, connection) = (&runner.engine.server, runner.uptime(), &mut lane.connection);
     lane.is_paused = true;
     // Nothing holds up one that only has to send its replies first.
-    connection.is_held = cause != Cause::Memory || connection.unsent() == 0;
+    connection.is_held = cause != Cause::Memory || !connection.must_drain();
     let waited = uptime - connection.defer(cause, uptime).since;
     match cause {
         Cause::Subscribers => server.services.budget.note_slowed(uptime),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use commands::admission::exceptions;
 use keyspace::Event;
+use services::budget::{Budget, SMALL};
 use services::replicas::Role;
 use services::stats::Stat;
 use services::{Moment, Position};
@@ -24,6 +25,8 @@ pub struct Job {
     pub batch: Arc<Batch>,
     pub lanes: Vec<Lane>,
     plan: Plan,
+    /// What the budget has promised to its replies.
+    promised: usize,
     /// The uptime at which its split was published.
     pub split_at: Duration,
 }
@@ -45,6 +48,7 @@ impl Job {
         let (server, batch) = (&runner.engine.server, own(&mut self.batch));
         let standing @ (role, _) = server.services.standing();
         let mut allowance = allowance(runner);
+        let allowed = allowance.as_ref().map_or(0, |it| it.replies);
         for lane in &mut self.lanes {
             if let Some(allowance) = allowance.as_mut().filter(|_| lane.has_next() && is_for_planner(batch, lane)) {
                 lane.share = self.plan.add(server, batch, &lane.connection.session, lane.rest(), allowance);
@@ -56,9 +60,12 @@ impl Job {
         }
         let is_journaled = role.contains(Role::LOGS) || Event::reveals_order(&runner.env());
         self.plan.install(batch, &runner.env(), runner.home, is_journaled);
-        if !runner.publish(&self.plan.shards, |index| Plan::work(&self.batch, index), is_journaled, Some(standing)) {
+        let committed = allowed - allowance.map_or(0, |it| it.replies);
+        if !self.promise(&server.services.budget, committed)
+            || !runner.publish(&self.plan.shards, |index| Plan::work(&self.batch, index), is_journaled, Some(standing))
+        {
             self.lanes.iter_mut().for_each(|lane| (lane.share, lane.must_run_directly) = (Share::default(), true));
-            return self.plan.clear();
+            return self.end_split(runner);
         }
         runner.env().counters.add(Stat::SplitParts, self.plan.shards.len());
         if cfg!(debug_assertions) {
@@ -66,6 +73,21 @@ impl Job {
         }
         runner.run_inbox();
         self.help(runner, false);
+    }
+
+    /// Other splits, of this loop or another, must not count on the same memory while this one waits for its shards.
+    #[inline]
+    fn promise(&mut self, budget: &Budget, committed: usize) -> bool {
+        self.promised = if committed > SMALL && budget.limit() > 0 { committed } else { 0 };
+        self.promised == 0 || budget.promise(committed)
+    }
+
+    #[inline]
+    fn end_split(&mut self, runner: &Runner) {
+        self.plan.clear();
+        if self.promised > 0 {
+            runner.services().budget.settle_promise(std::mem::take(&mut self.promised));
+        }
     }
 
     fn report_runs(&self, runner: &Runner) {
@@ -97,7 +119,7 @@ impl Job {
             let answers = Answers::new(&self.batch, &self.plan, runner.env().counters);
             self.lanes.iter_mut().for_each(|lane| answer(runner, &self.batch, &answers, lane));
             drop(answers);
-            self.plan.clear();
+            self.end_split(runner);
         }
     }
 
@@ -139,6 +161,6 @@ fn allowance(runner: &mut Runner) -> Option<Allowance> {
     let has_room = (may_owe && budget.room() >= -excess) || reclaim::make_room(runner, 0, &[]).is_ok();
     let beyond = if may_owe { budget.leeway() } else { budget.tolerated_excess() } / server.services.shard_count();
     let writes = if has_room { budget.room().max(0) + beyond as isize } else { 0 };
-    let replies = ((budget.free() + budget.leeway() as isize).max(0) as usize).min(MAX_COMMITTED);
+    let replies = (budget.unpromised().max(0) as usize).min(MAX_COMMITTED);
     Some(Allowance { exceptions, writes, replies })
 }

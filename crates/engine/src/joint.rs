@@ -31,7 +31,7 @@ pub fn serve(
     connection.session.last_command = Some(call.command);
     let outcome = loop {
         let has_want = connection.account.want.is_some();
-        if has_want && connection.unsent() > 0 {
+        if has_want && connection.must_drain() {
             break Err(Error::Deferred(Cause::Memory));
         } else if has_want && let Err(error) = memory::obtain(runner, connection, input) {
             break Err(error);
@@ -215,7 +215,8 @@ fn note_want(runner: &mut Runner, connection: &mut Connection, call: Call, bytes
     let (attempts, granted) = connection.account.want.as_ref().map_or((0, 0), |want| (want.attempts + 1, want.granted));
     // If it asks for no more than it has had, its estimate is too low.
     let bytes = if bytes > granted { bytes.min(isize::MAX as usize / 2) } else { granted + granted / 2 };
-    connection.account.want = Some(Box::new(Want { bytes, reply, eviction, attempts, granted: 0 }));
+    connection.account.want =
+        Some(Box::new(Want { bytes, reply, is_partial: is_queued, eviction, attempts, granted: 0 }));
 }
 
 fn spare(keys: &mut Keyspace, name: &[u8], eviction: &mut Eviction) {

@@ -7,13 +7,13 @@ use commands::TABLE;
 use commands::admission::refuse;
 use resp::{Parser, Reservation};
 use services::Env;
-use services::budget::{Answer, Need, SMALL};
+use services::budget::{Answer, Budget, Need, SMALL};
 use services::error::{Cause, Error, Result};
 use services::spec::Flags;
 use services::stats::Stat;
 use store::Policy;
 
-use crate::connection::{Connection, Eviction, Shortfall};
+use crate::connection::{Account, Connection, Eviction, Shortfall};
 use crate::reclaim;
 use crate::runner::Runner;
 
@@ -33,7 +33,10 @@ fn ask(runner: &mut Runner, connection: &mut Connection, need: Need, eviction: &
         let (standing, waker) = (&mut connection.account.standing, connection.session.client.clone().into());
         let was_waiting = standing.is_waiting();
         let outcome = match queue.ask(standing, need, waker, runner.uptime(), &mut grant) {
-            Answer::Granted => return Ok(grant),
+            Answer::Granted => {
+                connection.account.granted_for = connection.session.requests;
+                return Ok(grant);
+            }
             Answer::Wait => {
                 runner.env().counters.add(Stat::MemoryWaits, usize::from(!was_waiting));
                 Err(Error::Deferred(Cause::Memory))
@@ -61,15 +64,25 @@ fn evict(runner: &mut Runner, bytes: usize, claimed: usize, eviction: &Eviction)
     }
 }
 
+/// A loan is for one request. Were it kept for the next, a long pipeline would keep all others waiting.
+#[inline]
+fn repay_if_done(budget: &Budget, connection: &mut Connection, held: usize) {
+    let (is_drained, Account { standing, granted_for, .. }) = (!connection.must_drain(), &mut connection.account);
+    if standing.has_loan()
+        && is_drained
+        && (held <= SMALL || (*granted_for < connection.session.requests && budget.queue.can_spare_loan(standing)))
+    {
+        budget.queue.repay(standing);
+    }
+}
+
 /// Has the loop's next reservations draw on what the connection's command wants. `input` is the memory of its input,
 /// which the batch has.
 #[cold]
 pub fn obtain(runner: &mut Runner, connection: &mut Connection, input: usize) -> Result<()> {
     let mut want = connection.account.want.take().expect("the caller saw it");
     let (budget, held) = (&runner.services().budget, connection.held() + input);
-    if held <= SMALL && connection.account.standing.has_loan() {
-        budget.queue.repay(&mut connection.account.standing);
-    }
+    repay_if_done(budget, connection, held);
     // What a command asks for may be far more than it needs, so it first tries with what costs no key.
     let harmless = budget.queue.most_without_eviction(&connection.account.standing, held).max(SMALL);
     let wanted = match want.attempts {
@@ -79,7 +92,7 @@ pub fn obtain(runner: &mut Runner, connection: &mut Connection, input: usize) ->
     if wanted > budget.ceiling() || want.attempts == MAX_ATTEMPTS {
         return Err(Error::OutOfMemory);
     }
-    let outcome = ask(runner, connection, Need { held, wanted }, &want.eviction);
+    let outcome = ask(runner, connection, Need { held, wanted, is_partial: want.is_partial }, &want.eviction);
     want.granted = if outcome.is_ok() { wanted } else { 0 };
     let reply = connection.account.want.insert(want).reply;
     runner.env().local.meter.begin_credit(outcome?);
@@ -112,8 +125,17 @@ fn extend_input(runner: &mut Runner, connection: &mut Connection, shortfall: Sho
         Eviction { most: usize::MAX, later: shortfall.whole - wanted + copy, ..Eviction::default() }
     });
     let is_hopeless = wanted > budget.ceiling();
-    let outcome =
-        if is_hopeless { Err(Error::OutOfMemory) } else { ask(runner, connection, Need { held, wanted }, &eviction) };
+    let need = Need { held, wanted, is_partial: true };
+    let outcome = if is_hopeless { Err(Error::OutOfMemory) } else { ask(runner, connection, need, &eviction) };
+    let outcome = match outcome {
+        // A short request is always read. If it is part of a long transaction, nothing else would ever free that.
+        Err(Error::OutOfMemory) if arriving.is_none() && !connection.has_requests => {
+            let mut grant = runner.env().local.reservation();
+            grant.set(shortfall.least);
+            Ok(grant)
+        }
+        outcome => outcome,
+    };
     match (outcome, arriving) {
         (Ok(grant), _) => {
             connection.input.add_reserved(grant);
@@ -145,15 +167,12 @@ pub fn settle(env: &Env, connection: &mut Connection, uptime: Duration) {
         connection.input.shrink();
     }
     let (extras, lasting, held) = (connection.extra_bytes(), connection.lasting_bytes(), connection.held());
-    let (is_waiting, is_drained) = (connection.is_held || connection.is_input_held, connection.unsent() == 0);
+    connection.account.extras.set(extras);
+    if !connection.is_held && !connection.is_input_held {
+        budget.queue.leave(&mut connection.account.standing);
+    }
+    repay_if_done(budget, connection, held - connection.account.kernel);
     let account = &mut connection.account;
-    account.extras.set(extras);
-    if !is_waiting {
-        budget.queue.leave(&mut account.standing);
-    }
-    if account.standing.has_loan() && held - account.kernel <= SMALL && is_drained {
-        budget.queue.repay(&mut account.standing);
-    }
     if account.lasting != lasting {
         budget.recount_connection(std::mem::replace(&mut account.lasting, lasting), lasting);
     }
@@ -171,8 +190,10 @@ pub fn close_if_stalled(env: &Env, connection: &mut Connection, removed: usize, 
     if budget.limit() > 0 {
         connection.look_at_socket(uptime);
     }
-    let is_our_doing = connection.is_held || connection.is_input_held || connection.session.suspension.is_some();
-    let is_its_turn = connection.unsent() > 0 || !is_our_doing;
+    let is_its_turn = match connection.is_held || connection.is_input_held {
+        true => connection.must_drain(),
+        false => connection.unsent() > 0 || connection.session.suspension.is_none(),
+    };
     if !is_its_turn {
         connection.waited_until = uptime;
     }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::io::Write;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use ahash::AHashMap;
 use parking_lot::RwLock;
@@ -58,6 +58,8 @@ pub struct Script {
     pub flags: Option<Flags>,
     /// Whether the script is known to reach no key but those in KEYS.
     pub is_confined: bool,
+    /// For the host: the memory that its last run took.
+    pub last_need: AtomicUsize,
     pub(crate) id: u64,
     /// The source less its shebang.
     body: Box<[u8]>,
@@ -147,6 +149,7 @@ impl Cache {
             is_confined: source::is_confined(body, self.is_confined),
             id: new_id(),
             body: body.into(),
+            last_need: AtomicUsize::new(0),
             last_used: AtomicU64::new(0),
             cache: AtomicU64::new(0),
         }))

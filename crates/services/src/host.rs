@@ -111,7 +111,7 @@ pub struct Peer {
 }
 
 /// Names a connection within its loop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Token(pub usize);
 
 /// What is left to read.

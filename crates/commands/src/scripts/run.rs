@@ -11,7 +11,7 @@ use resp::{Reply, Reservation, Urgency};
 use script::{FunctionHandle, Invocation, Loading, Outcome, Retention, Script};
 use settings::Settings;
 
-use super::memory::Memory;
+use super::memory::{Memory, await_room, note_need};
 use super::supervisor::{Progress, Request};
 use crate::admission::{self, Origin};
 use crate::args::Args;
@@ -78,6 +78,11 @@ pub fn run(cx: &mut Context, session: &mut Session, program: Program, words: Arg
     } else if declares_writes && !cx.keys.caller.is_primary {
         admission::check_writable(&env)?;
     }
+    let last_need = match program {
+        Program::Script(script) => &script.last_need,
+        Program::Function(function, _) => &function.last_need,
+    };
+    await_room(&env, last_need)?;
     let (start, db, memory_limit) = (cx.reply.mark(), session.db, memory_limit(env.settings));
     env.services.host.collate_on_this_thread();
     let urgency = cx.set_urgency(Urgency::Committed);
@@ -102,6 +107,7 @@ pub fn run(cx: &mut Context, session: &mut Session, program: Program, words: Arg
         }
         Program::Function(function, _) => function.call(home.index(), invocation, &mut bridge, cx.reply),
     };
+    note_need(last_need, bridge.memory.peak() + cx.reply.between(start, cx.reply.mark()).len());
     let progress = { bridge }.progress;
     progress.finish(cx.server);
     cx.set_urgency(urgency);

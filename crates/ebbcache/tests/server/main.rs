@@ -6,6 +6,7 @@ mod cluster;
 mod collections;
 mod doctor;
 mod expiry;
+mod fairness;
 mod faults;
 mod functions;
 mod insight;
@@ -27,6 +28,9 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use testkit::Server;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_ebbcache");
+/// A script that counts its runs in its key, and keeps that key's shard for so many seconds.
+const HOLD_SHARD: &str =
+    "redis.call('INCR', KEYS[1]) local start = os.clock() while os.clock() - start < tonumber(ARGV[1]) do end";
 
 /// Starts ebbcache with flags written as on a command line.
 fn start(flags: &str) -> Server {

@@ -2,7 +2,7 @@
 
 use testkit::{Client, Server, encode, wait_until};
 
-use crate::{fill, integer, start, words};
+use crate::{HOLD_SHARD, fill, integer, start, words};
 
 const MB: usize = 1 << 20;
 const LIMIT: usize = 64 * MB;
@@ -280,6 +280,25 @@ fn keys_that_many_track_by_prefix_are_announced_from_one_copy() {
     }
     assert_eq!(announced, keys);
     client.check("DBSIZE", ":3000");
+}
+
+#[test]
+fn transactions_that_gather_behind_a_held_shard_all_get_their_replies() {
+    let server = start("--shards 8 --maxmemory 32mb --busy-reply-threshold 600000");
+    let (mut client, element) = (server.client(), "x".repeat(10_000));
+    client.pipeline(vec![["RPUSH", "list", &element]; 100]);
+    let readers: Vec<_> = (0..80).map(|_| server.client()).collect();
+    client.send(["EVAL", &HOLD_SHARD.replace("INCR", "LLEN"), "1", "list", "1"]);
+    std::thread::scope(|scope| {
+        for mut reader in readers {
+            // So that each comes in a batch of its own.
+            std::thread::sleep(std::time::Duration::from_millis(5));
+            scope.spawn(move || {
+                let replies = reader.pipeline(["MULTI", "LRANGE list 0 -1", "INCR reads", "EXEC"].map(words));
+                assert_eq!(replies[3].items()[0].items().len(), 100);
+            });
+        }
+    });
 }
 
 #[test]

@@ -26,6 +26,8 @@ pub struct Want {
     pub bytes: usize,
     /// As much of that as is sure to be needed, for its reply.
     pub reply: usize,
+    /// It is for a transaction's queue, which will go on growing.
+    pub is_partial: bool,
     pub eviction: Eviction,
     /// How often it has run with a grant and still lacked memory, and the grant that it is running with.
     pub attempts: u32,
@@ -53,6 +55,8 @@ impl Deferral {
 #[derive(Default)]
 pub struct Account {
     pub standing: Standing,
+    /// The number of the request that it was last granted memory for.
+    pub granted_for: u64,
     pub want: Option<Box<Want>>,
     /// For all but its buffers: a queued transaction, the parser's state, and what the kernel holds.
     pub extras: Reservation,

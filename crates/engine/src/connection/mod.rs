@@ -129,10 +129,17 @@ impl Connection {
         allowed.saturating_sub(self.queued.weight())
     }
 
+    /// Whether its client should read before it is given more memory. Replies that are much shorter than their
+    /// requests do not count: the client may still be sending, and the rest of its pipeline would have to be kept.
+    #[inline]
+    pub fn must_drain(&self) -> bool {
+        self.unsent() > self.credit / 4
+    }
+
     /// One that lacks memory first gives back what its replies hold.
     #[inline]
     pub fn can_run(&self) -> bool {
-        let must_drain = self.account.want.is_some() && self.unsent() > 0;
+        let must_drain = self.account.want.is_some() && self.must_drain();
         weight(&self.reply) < self.reply_limit() && self.session.can_run() && !self.is_dead && !must_drain
     }
 

@@ -1,7 +1,7 @@
 //! The parts that shards have yet to run.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -9,19 +9,36 @@ use crossbeam_utils::CachePadded;
 use services::ShardId;
 
 use super::log::{Cursor, Entry};
-use crate::sync::{AtomicBool, AtomicUsize, Mutex};
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex};
 
 /// A joint step's place in the order. Its shards stop there until it is lifted.
 pub struct Barrier {
     missing: AtomicUsize,
     is_lifted: AtomicBool,
-    /// The uptime from which anyone may lift it, so that one slow loop cannot stop the shards of others.
-    until: Duration,
+    /// The uptime in nanoseconds from which anyone may lift it, so that one slow loop cannot stop the shards of others.
+    until: AtomicU64,
+    /// How long it stands once it is reached.
+    grace: Duration,
+}
+
+fn nanos(uptime: Duration) -> u64 {
+    uptime.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
 impl Barrier {
-    pub fn new(shards: usize, until: Duration) -> Arc<Self> {
-        Arc::new(Self { missing: AtomicUsize::new(shards), is_lifted: AtomicBool::new(false), until })
+    /// Its shards have up to the uptime `until` to come, and its loop then has `grace` to take them.
+    pub fn new(shards: usize, until: Duration, grace: Duration) -> Arc<Self> {
+        let (missing, until) = (AtomicUsize::new(shards), AtomicU64::new(nanos(until)));
+        Arc::new(Self { missing, is_lifted: AtomicBool::new(false), until, grace })
+    }
+
+    /// Returns whether that shard was the last.
+    fn arrive(&self, uptime: impl Fn() -> Duration) -> bool {
+        let is_last = self.missing.fetch_sub(1, AcqRel) == 1;
+        if is_last {
+            self.until.store(nanos(uptime().saturating_add(self.grace)), Relaxed);
+        }
+        is_last
     }
 
     /// Whether all its shards have come to it.
@@ -36,7 +53,7 @@ impl Barrier {
 
     /// Only for its own loop, or under the lock of one of its shards. Returns whether it is lifted now.
     pub fn lift_if_overdue(&self, uptime: impl Fn() -> Duration) -> bool {
-        if !self.is_lifted() && uptime() >= self.until {
+        if !self.is_lifted() && nanos(uptime()) >= self.until.load(Relaxed) {
             self.lift();
         }
         self.is_lifted()
@@ -126,9 +143,7 @@ impl<P> Inboxes<P> {
                 let mut queue = self.queue(publisher, shard).lock();
                 if let Some(posted) = queue.front_mut().filter(|posted| posted.after <= at.ticket()) {
                     if let Work::Barrier(barrier) = &posted.work {
-                        if !std::mem::replace(&mut posted.has_arrived, true)
-                            && barrier.missing.fetch_sub(1, AcqRel) == 1
-                        {
+                        if !std::mem::replace(&mut posted.has_arrived, true) && barrier.arrive(&uptime) {
                             ring(publisher);
                         }
                         if !barrier.lift_if_overdue(&uptime) {

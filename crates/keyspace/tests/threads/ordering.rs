@@ -147,7 +147,7 @@ fn a_barrier_stops_all_its_shards_at_one_point_and_rings_once() {
     explore(3, || {
         let server = Server::new();
         let splitter = server.spawn(|server| server.split(0, 'a'));
-        let (barrier, mut cursor) = (Barrier::new(2, Duration::MAX), server.start.clone());
+        let (barrier, mut cursor) = (Barrier::new(2, Duration::MAX, Duration::MAX), server.start.clone());
         server.inboxes.publish((SHARDS[1], &mut cursor), &SHARDS, |_| Work::Barrier(barrier.clone()), false, || true);
         let is_after_batch = cursor.ticket() == 2;
         SHARDS.into_iter().for_each(|id| server.run_parts(id, &mut cursor));

@@ -31,6 +31,8 @@ pub struct Function {
     pub flags: Flags,
     /// Whether it is known to reach no key but those that it is given.
     pub is_confined: bool,
+    /// For the host: the memory that its last run took.
+    pub last_need: AtomicUsize,
 }
 
 /// What the libraries of one catalog have in common.
@@ -80,6 +82,7 @@ impl Library {
             name,
             description,
             flags,
+            last_need: AtomicUsize::new(0),
             is_confined,
         };
         let interpreters = if survey.keeps_state { 1 } else { common.threads };

@@ -188,6 +188,23 @@ impl Budget {
         self.pool.free()
     }
 
+    /// What may still be promised to replies that will not be able to wait for it.
+    #[inline]
+    pub fn unpromised(&self) -> isize {
+        self.free() + self.leeway() as isize - self.pool.promised.load(Relaxed)
+    }
+
+    /// Returns whether there was that much. Either way it counts until it is [settled](Self::settle_promise).
+    pub fn promise(&self, bytes: usize) -> bool {
+        self.pool.promised.fetch_add(bytes as isize, Relaxed);
+        self.unpromised() >= 0
+    }
+
+    /// The replies have been made, or will not be.
+    pub fn settle_promise(&self, bytes: usize) {
+        self.pool.promised.fetch_sub(bytes as isize, Relaxed);
+    }
+
     /// Whether even small commands must wait.
     #[inline]
     pub fn is_exhausted(&self) -> bool {

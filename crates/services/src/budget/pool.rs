@@ -16,6 +16,8 @@ pub(super) struct Pool {
     pub room: CachePadded<AtomicIsize>,
     /// All transient memory that is reserved.
     pub used: CachePadded<AtomicIsize>,
+    /// What the replies of requests that cannot wait may take, once their shards get to them.
+    pub promised: CachePadded<AtomicIsize>,
     /// What transient memory has even when data has taken all that it may.
     pub reserve: AtomicIsize,
     pub loans: AtomicIsize,
@@ -82,8 +84,8 @@ impl LoopMeter {
     }
 
     #[inline]
-    pub fn has_credit(&self) -> bool {
-        self.credit.load(Relaxed) > 0
+    pub fn credit(&self) -> usize {
+        self.credit.load(Relaxed)
     }
 
     pub fn end_credit(&self) {

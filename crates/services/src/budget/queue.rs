@@ -3,6 +3,9 @@
 //! A waiter goes ahead as soon as what it wants is free. That alone could deadlock, since waiters hold memory too, and
 //! some want more than will ever be free. So the oldest gets a *loan*: the pool grows by all that this client holds and
 //! wants, until it has finished. A loan comes out of the overdraft, and past that out of the room for data.
+//!
+//! Others may borrow what the overdraft has left. Should all borrowers come to wait for more, the one with the oldest
+//! loan goes on as if it were alone.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -31,6 +34,8 @@ pub struct Need {
     /// What the client has reserved already.
     pub held: usize,
     pub wanted: usize,
+    /// It will need more before it gives any back.
+    pub is_partial: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +76,8 @@ struct Loan {
     bytes: isize,
     /// The part that counts as data.
     claim: isize,
+    /// The client's place in the queue when the loan began.
+    place: u64,
 }
 
 struct Waiter {
@@ -95,6 +102,17 @@ struct State {
     moved_at: Duration,
     /// The loans of those who are waiting for more.
     idle_loans: isize,
+    /// By [`Loan::place`], whether each borrower is waiting for more.
+    borrowers: BTreeMap<u64, bool>,
+}
+
+impl State {
+    fn set_idle(&mut self, loan: Loan, is_idle: bool) {
+        if loan.bytes > 0 {
+            self.idle_loans += if is_idle { loan.bytes } else { -loan.bytes };
+            self.borrowers.insert(loan.place, is_idle);
+        }
+    }
 }
 
 pub struct Queue {
@@ -129,7 +147,7 @@ impl Queue {
         let state = &mut *self.state.lock();
         let place = *standing.place.get_or_insert_with(|| {
             state.next_place += 1;
-            state.idle_loans += standing.loan.bytes;
+            state.set_idle(standing.loan, true);
             state.next_place
         });
         let waiter = Waiter { need, loan: standing.loan, since: now, waker, is_called: false };
@@ -145,20 +163,21 @@ impl Queue {
         };
         let loan = match verdict {
             Verdict::Fits => standing.loan,
-            Verdict::Lend(loan) => loan,
+            Verdict::Lend(loan) if standing.has_loan() => loan,
+            Verdict::Lend(loan) => Loan { place, ..loan },
             Verdict::Other(answer) => return answer,
         };
         if need.held + need.wanted > SMALL {
             state.moved_at = now;
         }
         self.remove(state, standing);
-        self.change_loan(standing, loan);
+        self.change_loan(state, standing, loan);
         grant.set(need.wanted);
         Answer::Granted
     }
 
     fn judge(&self, state: &State, waiter: &Waiter, is_first: bool, free: isize, now: Duration) -> Verdict {
-        let (Need { held, wanted }, before) = (waiter.need, waiter.loan);
+        let (Need { held, wanted, is_partial }, before) = (waiter.need, waiter.loan);
         let (total, wanted) = (before.bytes.max((held + wanted) as isize), wanted as isize);
         if free - wanted >= self.pool.floor(held + wanted as usize, Urgency::CanWait) {
             return Verdict::Fits;
@@ -166,10 +185,14 @@ impl Queue {
         let (loans, waited) = (self.pool.loans.load(Relaxed), now.saturating_sub(waiter.since));
         let others = loans - before.bytes;
         let claim = before.claim.max(others + total - self.lendable());
-        let may_borrow = match others {
-            0 => is_first || before.bytes > 0,
-            _ if before.bytes > 0 => claim == before.claim,
-            _ => {
+        let fits_beside = || others + total * if is_partial { GROWTH } else { 1 } <= self.lendable() + before.claim;
+        let may_borrow = match state.borrowers.first_key_value() {
+            None => is_first,
+            Some((&oldest, _)) if oldest == before.place => claim == before.claim || loans == state.idle_loans,
+            Some(_) if before.bytes > 0 => fits_beside(),
+            // The oldest borrower is waiting for more.
+            Some((_, true)) => false,
+            Some((_, false)) => {
                 let is_starving =
                     |first: &Waiter| now.saturating_sub(first.since) > STARVING && !self.may_share(first, now);
                 (is_first || !state.waiters.values().next().is_some_and(is_starving)) && self.may_share(waiter, now)
@@ -182,7 +205,7 @@ impl Queue {
         let is_stuck = loans == state.idle_loans && waited.min(now.saturating_sub(state.moved_at)) > DEADLOCK;
         match may_borrow && is_sound {
             true if more_claim > room.max(0) => Verdict::Other(Answer::MakeRoom(more_claim as usize)),
-            true => Verdict::Lend(Loan { bytes: total, claim }),
+            true => Verdict::Lend(Loan { bytes: total, claim, ..before }),
             false if is_stuck && held > SMALL => Verdict::Other(Answer::Refused),
             false => Verdict::Other(Answer::Wait),
         }
@@ -190,8 +213,8 @@ impl Queue {
 
     /// Whether a new loan for the waiter fits beside those that are out.
     fn may_share(&self, waiter: &Waiter, now: Duration) -> bool {
-        let Need { held, wanted } = waiter.need;
-        let total = (held + wanted) as isize * if held > SMALL { GROWTH } else { 1 };
+        let Need { held, wanted, is_partial } = waiter.need;
+        let total = (held + wanted) as isize * if is_partial || held > SMALL { GROWTH } else { 1 };
         let shared = self.lendable() / if now.saturating_sub(waiter.since) < PATIENCE { 2 } else { 1 };
         self.pool.loans.load(Relaxed) + total <= shared
     }
@@ -245,21 +268,29 @@ impl Queue {
 
     fn remove(&self, state: &mut State, standing: &mut Standing) {
         if let Some(waiter) = standing.place.take().and_then(|place| state.waiters.remove(&place)) {
-            state.idle_loans -= waiter.loan.bytes;
+            state.set_idle(waiter.loan, false);
         }
         self.pool.has_waiters.store(!state.waiters.is_empty(), Relaxed);
+    }
+
+    /// Whether all that the client still holds would be in nobody's way without its loan.
+    pub fn can_spare_loan(&self, standing: &Standing) -> bool {
+        self.pool.free() - standing.loan.bytes >= self.pool.floor(0, Urgency::CanWait) / 2
     }
 
     pub fn repay(&self, standing: &mut Standing) {
         let state = &mut *self.state.lock();
         if let Some(waiter) = standing.place.and_then(|place| state.waiters.get_mut(&place)) {
-            state.idle_loans -= std::mem::take(&mut waiter.loan).bytes;
+            let loan = std::mem::take(&mut waiter.loan);
+            state.set_idle(loan, false);
         }
-        self.change_loan(standing, Loan::default());
+        self.change_loan(state, standing, Loan::default());
     }
 
-    fn change_loan(&self, standing: &mut Standing, loan: Loan) {
+    fn change_loan(&self, state: &mut State, standing: &mut Standing, loan: Loan) {
         let before = std::mem::replace(&mut standing.loan, loan);
+        state.borrowers.remove(&before.place);
+        state.borrowers.extend((loan.bytes > 0).then_some((loan.place, false)));
         self.pool.loans.fetch_add(loan.bytes - before.bytes, Relaxed);
         self.pool.room.fetch_sub(loan.claim - before.claim, Relaxed);
     }
