@@ -6,17 +6,33 @@ use store::{Db, Kind, Location, Store, UnixMillis, Value};
 
 use crate::key::Key;
 
-/// A value's kind and length.
-#[derive(Clone, Copy)]
-pub struct Extent(Kind, usize);
+/// A value's kind and length, in one word.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Extent(usize);
 
 impl Extent {
     /// For a key that is not counted yet.
-    pub const NONE: Self = Self(Kind::String, usize::MAX);
+    pub const NONE: Self = Self(usize::MAX);
+    const KIND_SHIFT: u32 = usize::BITS - 8;
+
+    #[inline(always)]
+    pub fn new(kind: Kind, len: usize) -> Self {
+        Self((kind as usize) << Self::KIND_SHIFT | len)
+    }
 
     #[inline(always)]
     pub fn of(kind: Kind, value: Value) -> Self {
-        Self(kind, length(kind, value))
+        Self::new(kind, length(kind, value))
+    }
+
+    #[inline(always)]
+    fn kind(self) -> Kind {
+        Kind::ALL[self.0 >> Self::KIND_SHIFT]
+    }
+
+    #[inline(always)]
+    pub fn length(self) -> usize {
+        self.0 << 8 >> 8
     }
 }
 
@@ -36,25 +52,27 @@ impl Gauges {
     /// `before` may be [`Extent::NONE`].
     #[inline(always)]
     pub fn note_resized(&mut self, db: Db, key: Key, before: Extent, after: Extent) {
-        if before.1 == Extent::NONE.1 {
+        if before == Extent::NONE {
             self.probe.note_created(db, key.hash);
-            self.key_sizes.add(db, after.0, after.1);
-        } else if before.0 != after.0 || KeySizes::are_apart(before.1, after.1) {
+            self.key_sizes.add(db, after.kind(), after.length());
+        } else if (before.0 ^ after.0) >> Extent::KIND_SHIFT != 0
+            || KeySizes::are_apart(before.length(), after.length())
+        {
             self.move_between_bins(db, before, after);
         }
     }
 
     #[inline(never)]
     fn move_between_bins(&mut self, db: Db, before: Extent, after: Extent) {
-        self.key_sizes.remove(db, before.0, before.1);
-        self.key_sizes.add(db, after.0, after.1);
+        self.key_sizes.remove(db, before.kind(), before.length());
+        self.key_sizes.add(db, after.kind(), after.length());
     }
 
     /// `before` may be [`Extent::NONE`].
     #[inline]
     pub fn note_removed(&mut self, db: Db, key: Key, before: Extent, cause: Cause, now: UnixMillis) {
-        if before.1 != Extent::NONE.1 {
-            self.key_sizes.remove(db, before.0, before.1);
+        if before != Extent::NONE {
+            self.key_sizes.remove(db, before.kind(), before.length());
         }
         self.probe.note_removed(key.in_db(db), cause, now);
     }

@@ -13,7 +13,11 @@ pub struct Sizes {
 impl Sizes {
     #[inline(always)]
     pub fn note_value(&mut self, kind: Kind, value: Value) {
-        let size = value.memory();
+        self.note_size(kind, value.memory());
+    }
+
+    #[inline(always)]
+    pub fn note_size(&mut self, kind: Kind, size: usize) {
         if size > self.largest[kind as usize] {
             self.largest[kind as usize] = size.next_power_of_two();
         }

@@ -44,6 +44,12 @@ impl<'a> Slot<'a> {
         self.store.entries.value(self.at.position.handle, self.shape)
     }
 
+    /// Its length, if it is a packed string. That takes no look at the entry.
+    #[inline(always)]
+    pub fn packed_string_len(&self) -> Option<usize> {
+        (self.shape.kind == Kind::String && !self.shape.value_is_object).then(|| self.shape.value().len())
+    }
+
     /// Whether it is a collection with nothing left in it.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {

@@ -239,7 +239,7 @@ impl<'a> Keyspace<'a> {
             return Self::existing(shard, env, key, found);
         }
         let found = insert(shard, db, key, Record::new(T::KIND, Payload::EMPTY));
-        let mut writer = Writer::new(shard, env, key, found, true).never_empty(T::KIND == Kind::String);
+        let mut writer = Writer::new(shard, env, key, found, true);
         T::initialize(&mut writer);
         Ok(writer)
     }
@@ -249,7 +249,7 @@ impl<'a> Keyspace<'a> {
         if found.kind() != T::KIND {
             return Err(Error::WrongType);
         }
-        Ok(Writer::new(shard, env, key, found, false).never_empty(T::KIND == Kind::String))
+        Ok(Writer::new(shard, env, key, found, false))
     }
 
     /// Replaces whatever the key holds with `record`, which is not empty. The caller announces the event.
@@ -257,22 +257,22 @@ impl<'a> Keyspace<'a> {
     pub fn put<'k>(&'k mut self, key: Key<'k>, record: Record) -> Writer<'k> {
         let (db, kind) = (self.caller.db, record.kind);
         let (shard, env, found) = self.open(key);
-        let mut writer = if let Some(found) = found {
-            let mut writer = Writer::new(shard, env, key, found, false);
-            if !env.settings.notify_keyspace_events.is_empty() {
-                writer.announce(Event::OVERWRITTEN);
-                if writer.kind() != kind {
-                    writer.announce(Event::TYPE_CHANGED);
-                }
-            }
-            writer.overwrite(record);
-            writer
-        } else {
+        let Some(found) = found else {
             let found = insert(shard, db, key, record);
-            Writer::new(shard, env, key, found, true)
+            let mut writer = Writer::new(shard, env, key, found, true);
+            writer.changed_quietly();
+            return writer;
         };
+        let mut writer = Writer::new(shard, env, key, found, false);
+        if !env.settings.notify_keyspace_events.is_empty() {
+            writer.announce(Event::OVERWRITTEN);
+            if writer.kind() != kind {
+                writer.announce(Event::TYPE_CHANGED);
+            }
+        }
+        writer.overwrite(record);
         writer.changed_quietly();
-        writer.never_empty(kind == Kind::String)
+        writer
     }
 
     /// Removes a key, with the event `del`. Returns whether it existed.

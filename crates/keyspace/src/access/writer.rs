@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 
 use insight::Cause;
 use store::types::Type;
-use store::{Found, Slot};
+use store::{Found, Kind, Slot};
 
 use crate::events::Event;
 use crate::gauges::{Extent, Gauges};
@@ -31,8 +31,6 @@ pub struct Writer<'k, T = ()> {
     is_new: bool,
     is_changed: bool,
     is_deleted: bool,
-    /// False where the key is known to be a string, which spares a look at it.
-    may_empty: bool,
     of_type: PhantomData<T>,
 }
 
@@ -41,7 +39,11 @@ impl<'k, T> Writer<'k, T> {
     pub(super) fn new(shard: &'k mut Shard, env: &'k Env<'k>, key: Key<'k>, found: Found, is_new: bool) -> Self {
         let (slot, observers) = (shard.store.open(found), &mut shard.observers);
         Self {
-            counted: if is_new { Extent::NONE } else { Extent::of(slot.kind(), slot.value()) },
+            counted: match slot.packed_string_len() {
+                _ if is_new => Extent::NONE,
+                Some(len) => Extent::new(Kind::String, len),
+                None => Extent::of(slot.kind(), slot.value()),
+            },
             gauges: &mut shard.gauges,
             slot,
             observers,
@@ -51,15 +53,8 @@ impl<'k, T> Writer<'k, T> {
             is_new,
             is_changed: false,
             is_deleted: false,
-            may_empty: true,
             of_type: PhantomData,
         }
-    }
-
-    #[inline(always)]
-    pub(super) fn never_empty(mut self, is_string: bool) -> Self {
-        self.may_empty = !is_string;
-        self
     }
 
     /// Whether the key did not exist before.
@@ -123,6 +118,47 @@ impl<'k, T> Writer<'k, T> {
         self.gauges.note_removed(self.slot.location().db, self.key, self.counted, Cause::Deleted, self.env.now);
         self.slot.remove();
     }
+
+    /// Accounts for the value as it is now. Returns false if the key is gone.
+    #[inline(always)]
+    fn settle(&mut self) -> bool {
+        if self.is_new && !self.is_changed {
+            self.slot.remove();
+            return false;
+        }
+        let (kind, (extent, size)) = (self.slot.kind(), self.measure());
+        if extent.length() == 0 && self.slot.is_empty() {
+            self.remove();
+            return false;
+        }
+        self.sizes.note_size(kind, size);
+        self.gauges.note_resized(self.slot.location().db, self.key, self.counted, extent);
+        true
+    }
+
+    /// The value's extent and its memory.
+    #[inline(always)]
+    fn measure(&self) -> (Extent, usize) {
+        if let Some(len) = self.slot.packed_string_len() {
+            return (Extent::new(Kind::String, len), len);
+        }
+        let value = self.slot.value();
+        (Extent::of(self.slot.kind(), value), value.memory())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn sample(&mut self) {
+        let at = self.slot.location();
+        self.gauges.sample_write(self.slot.store(), at, self.key, self.env.now);
+    }
+
+    #[inline(never)]
+    fn finish(&mut self) {
+        if self.settle() && self.gauges.probe.wants(self.key.hash) {
+            self.sample();
+        }
+    }
 }
 
 impl<T: Type> Writer<'_, T> {
@@ -154,17 +190,11 @@ impl<T> Drop for Writer<'_, T> {
         if self.is_deleted {
             return;
         }
-        if self.is_new && !self.is_changed {
-            self.slot.remove();
-        } else if self.may_empty && self.slot.is_empty() {
-            self.remove();
-        } else {
-            let (at, kind, value) = (self.slot.location(), self.slot.kind(), self.slot.value());
-            self.sizes.note_value(kind, value);
-            self.gauges.note_resized(at.db, self.key, self.counted, Extent::of(kind, value));
-            if self.gauges.probe.wants(self.key.hash) {
-                self.gauges.sample_write(self.slot.store(), at, self.key, self.env.now);
-            }
+        // Most writes replace a string with one of the same length, which changes no account.
+        if self.slot.packed_string_len().is_none_or(|len| Extent::new(Kind::String, len) != self.counted) {
+            self.finish();
+        } else if self.gauges.probe.wants(self.key.hash) {
+            self.sample();
         }
     }
 }

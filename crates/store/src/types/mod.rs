@@ -51,14 +51,6 @@ pub fn encoding(entry: &Entry, longest_in_listpack: usize) -> &'static str {
 /// The bytes of a string, or the elements of a collection. A stream counts as empty.
 #[inline(always)]
 pub fn length(kind: Kind, value: Value) -> usize {
-    match (kind, value) {
-        (Kind::String, Value::Packed(bytes)) => bytes.len(),
-        _ => length_of_any(kind, value),
-    }
-}
-
-#[inline(never)]
-fn length_of_any(kind: Kind, value: Value) -> usize {
     match kind {
         Kind::String => string::Str::view(value).bytes().len(),
         Kind::List => list::List::view(value).len(),

@@ -144,7 +144,7 @@ impl Top<'_> {
         ];
         let figures =
             figures.into_iter().flat_map(|(name, figure)| [format!("{name} ").into(), (figure + "  ").bold()]);
-        let setup = format!("  {} shards  {}", history.shards(), info.text("maxmemory_policy"));
+        let setup = format!("  {}  {}", units::several(history.shards(), "shard"), info.text("maxmemory_policy"));
         Text::from(vec![
             Line::from(vec![title.fg(ACCENT).bold(), setup.into()]),
             figures.collect(),

@@ -86,7 +86,7 @@ impl Sample {
             latencies: link.ask(&["LATENCY", "HISTOGRAM"])?.map(|it| latencies(&it)).unwrap_or_default(),
             curve: link.ask(&["MEMORY", "CURVE"])?.map(|it| items(&it).iter().filter_map(point).collect()),
             prefixes: link.ask(&["MEMORY", "PREFIXES"])?.map(maps),
-            hot_keys: link.ask(&["HOTKEYS", "TOP", "32"])?.map(maps),
+            hot_keys: link.ask(&["HOTKEYS", "TOP", "32"])?.map(maps).map(without_lukewarm),
             clients: if info.number("connected_clients") > MOST_CLIENTS_LISTED {
                 Err("too many to list each second".into())
             } else {
@@ -113,6 +113,11 @@ impl Sample {
         });
         reached.map_or(0.0, |(bound, _)| bound as f64)
     }
+}
+
+fn without_lukewarm(mut keys: Vec<Fields>) -> Vec<Fields> {
+    keys.retain(|key| key.number("share") >= 0.001);
+    keys
 }
 
 fn items(frame: &OwnedFrame) -> &[OwnedFrame] {

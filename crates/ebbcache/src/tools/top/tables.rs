@@ -10,7 +10,7 @@ use ratatui::widgets::{Paragraph, Row, Table, Wrap};
 
 use super::history::History;
 use super::sample::{Answer, Fields};
-use super::units::{count, percent, size, time};
+use super::units::{count, percent, several, size, time};
 use super::{note, panel};
 
 /// The least that the first column gets, before others are left out.
@@ -109,7 +109,7 @@ pub fn clients(frame: &mut Frame, area: Rect, history: &History) {
         };
         groups.into_iter().map(row).collect()
     });
-    let title = format!("{} clients", history.latest.info.text("connected_clients"));
+    let title = several(history.latest.info.number("connected_clients") as usize, "client");
     table(frame, area, &title, ["from", "conns", "memory", "blocked"], rows);
 }
 
@@ -124,9 +124,7 @@ pub fn replication(frame: &mut Frame, area: Rect, history: &History) {
             _ => "link down".red().into(),
         });
     } else {
-        lines.push(
-            format!("primary, {} replicas", info.text("connected_slaves")).replace(" 1 replicas", " 1 replica").into(),
-        );
+        lines.push(format!("primary, {}", several(info.number("connected_slaves") as usize, "replica")).into());
     }
     for replica in 0..info.number("connected_slaves") as usize {
         let field = |name| format!("slave{replica}.{name}");

@@ -15,6 +15,10 @@ pub fn count(value: f64) -> String {
     scaled(value, 1000.0, &["", "k", "M", "G", "T"])
 }
 
+pub fn several(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 pub fn size(bytes: f64) -> String {
     scaled(bytes, 1024.0, &["B", "KB", "MB", "GB", "TB"])
 }
