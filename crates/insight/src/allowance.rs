@@ -7,20 +7,21 @@ const MOST_SAVED: f64 = 10e6;
 /// What a sample that has just been thinned out may spend before it is judged again.
 const FRESH_START: f64 = 0.5e6;
 
+/// Light traffic would earn too little by its accesses alone, so a sample also gets this share of idle time.
+const SHARE_OF_IDLE: f64 = 0.0004;
+
 pub(crate) struct Allowance {
     nanos: f64,
-    /// A saturated server can afford only a sliver of each access. One with time to spare can afford much more.
     per_access: f64,
-    share_of_idle: f64,
 }
 
 impl Allowance {
-    pub fn new(nanos_per_access: f64, share_of_idle: f64) -> Self {
-        Self { nanos: MOST_SAVED, per_access: nanos_per_access, share_of_idle }
+    pub fn new(nanos_per_access: f64) -> Self {
+        Self { nanos: MOST_SAVED, per_access: nanos_per_access }
     }
 
     pub fn earn(&mut self, accesses: u32, idle: Duration) {
-        let earned = f64::from(accesses) * self.per_access + idle.as_secs_f64() * 1e9 * self.share_of_idle;
+        let earned = f64::from(accesses) * self.per_access + idle.as_secs_f64() * 1e9 * SHARE_OF_IDLE;
         self.nanos = (self.nanos + earned).min(MOST_SAVED);
     }
 

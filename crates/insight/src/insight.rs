@@ -17,11 +17,11 @@ const HOT_KEYS: usize = 448;
 /// An access counts for 1/e after this long.
 const HOT_KEY_MEMORY: Duration = Duration::from_secs(10);
 /// What a picked access costs, in nanoseconds.
-const PICK_PRICE: f64 = 250.0;
+const PICK_PRICE: f64 = 300.0;
 const MAX_PERIOD: u32 = 1 << 16;
 /// The bounds on the memory of all this, which is otherwise a hundredth of the limit.
 const MIN_MEMORY: usize = 320 << 10;
-const MAX_MEMORY: usize = 2 << 20;
+const MAX_MEMORY: usize = 1 << 20;
 
 pub struct HotKey {
     pub db: Db,
@@ -59,7 +59,7 @@ impl Findings {
             accesses: 0.0,
             faded_at: now,
             period: 1,
-            picking: Allowance::new(0.5, 0.003),
+            picking: Allowance::new(0.6),
         }
     }
 

@@ -16,6 +16,9 @@ pub(crate) const MAX_NAME: usize = 256;
 const MANY_EVENTS: usize = 64;
 const MAX_EVENTS: usize = 1024;
 
+/// Every miss of a key up to this rank is explained. Few keys are remembered for long, and chance would pick too few of them.
+const ALWAYS_EXPLAINED: u64 = u64::MAX / 64;
+
 /// Picks one in so many events, at random intervals so that no rhythm in the traffic can hide from it.
 struct Countdown {
     left: u64,
@@ -109,10 +112,17 @@ impl Probe {
         self.accesses.is_up() || self.follows(hash)
     }
 
+    /// The same, for a read.
+    #[inline(always)]
+    pub fn wants_read(&mut self, hash: KeyHash, is_hit: bool) -> bool {
+        self.wants(hash) || (!is_hit && rank(hash) <= ALWAYS_EXPLAINED && self.is_on())
+    }
+
     pub fn note_read(&mut self, key: Subject, found: Option<Contents>, now: UnixMillis) {
         let picked = self.accesses.restart(self.density.period, &mut self.rng);
-        if let Some(weight) = if self.follows(key.hash) { Some(1) } else { picked }.filter(|_| found.is_none()) {
-            self.batch.events.push(Event::Explained { finding: self.tombstones.explain(key.db, key.hash), weight });
+        let is_certain = self.follows(key.hash) || rank(key.hash) <= ALWAYS_EXPLAINED;
+        if let Some(weight) = if is_certain { Some(1) } else { picked }.filter(|_| found.is_none()) {
+            self.push(Event::Explained { finding: self.tombstones.explain(key.db, key.hash), weight });
         }
         self.pick(key, if found.is_some() { Outcome::Hit } else { Outcome::Miss }, picked);
         self.follow(key.db, key.hash, found.map_or(Action::Miss, Action::Hit), now);

@@ -134,7 +134,7 @@ impl Shard {
     #[inline(always)]
     fn count_read(&mut self, env: &Env, db: Db, key: Key, is_hit: bool) {
         *if is_hit { &mut self.stats.hits } else { &mut self.stats.misses } += 1;
-        if self.gauges.probe.wants(key.hash) {
+        if self.gauges.probe.wants_read(key.hash, is_hit) {
             self.gauges.sample_read(&self.store, db, key, is_hit, env.now);
         }
     }

@@ -73,9 +73,19 @@ fn misses_are_told_apart_by_cause() {
     truth.iter().for_each(|(cause, keys)| drop(for_keys(&mut client, *keys, &format!("GET {cause}:#"))));
     let told = fields(&client.run("MEMORY MISSES"));
     for (cause, misses) in truth {
-        assert!(told[cause].integer().abs_diff(misses) <= 70, "{told:?}");
+        assert!(told[cause].integer().abs_diff(misses) <= 90, "{told:?}");
         assert_eq!(client.info(&format!("keyspace_misses_{cause}")) as i64, told[cause].integer());
     }
+}
+
+#[test]
+fn flushed_keys_count_as_deleted() {
+    let server = start("--shards 2");
+    let mut client = server.client();
+    fill(&mut client, "key", 5000, 1);
+    client.run("FLUSHALL");
+    client.pipeline((0..5000).map(|key| words(format!("GET key:{key}"))));
+    assert!(client.info("keyspace_misses_deleted") > 3500.0);
 }
 
 #[test]

@@ -24,11 +24,15 @@ use crate::event::{Action, rank};
 pub const SCALES: [f64; 5] = [0.25, 0.5, 1.0, 2.0, 4.0];
 pub(crate) const PRESENT: usize = 2;
 
-/// With fewer keys than this at the present size, errors reach some points, and the sample may take more time.
-const SCANT_KEYS: usize = 1024;
-const SCANT_DISCOUNT: f64 = 0.25;
+/// With room for fewer keys than this, errors reach some points, so the sample may take more time, above all idle time.
+/// That happens only to a cache of large values, whose accesses are costly anyway.
+const SCANT_KEYS: usize = 2048;
+const SCANT_DISCOUNT: f64 = 0.33;
+const SCANT_IDLE_FACTOR: u32 = 25;
 /// With fewer than this in all, it is of no use, and had better start afresh than grow gently.
 const USELESS_KEYS: usize = 64;
+/// Expiry goes through all the keys, so it must not follow a high `hz`.
+const EXPIRY_MILLIS: u64 = 90;
 const LOWEST_CEILING: u64 = u64::MAX >> 24;
 
 /// What the real cache is like now.
@@ -59,12 +63,13 @@ pub(crate) struct Curve {
     /// The events since the last look at its memory.
     unchecked: usize,
     resized_at: UnixMillis,
+    expired_at: UnixMillis,
 }
 
 impl Curve {
     pub fn new(seed: u64, now: UnixMillis) -> Self {
         Self {
-            allowance: Allowance::new(1.2, 0.01),
+            allowance: Allowance::new(1.2),
             ceiling: u64::MAX,
             conditions: Conditions::default(),
             simulation: Simulation::new(seed, now),
@@ -72,6 +77,7 @@ impl Curve {
             memory_limit: usize::MAX,
             unchecked: 0,
             resized_at: now,
+            expired_at: now,
         }
     }
 
@@ -99,8 +105,7 @@ impl Curve {
         if let Some(missed) = self.simulation.play(db, hash, action, now) {
             self.window.note_simulated(missed, 1.0 / self.share());
         }
-        let is_scant = self.simulation.is_tight() && self.simulation.keys_at(PRESENT) < SCANT_KEYS;
-        let price = self.simulation.take_price() * if is_scant { SCANT_DISCOUNT } else { 1.0 };
+        let price = self.simulation.take_price() * if self.is_scant() { SCANT_DISCOUNT } else { 1.0 };
         self.unchecked += 1;
         if !self.allowance.spend(price) {
             self.resample(self.ceiling / 4 * 3, now);
@@ -110,6 +115,10 @@ impl Curve {
                 self.resample(self.ceiling / 8 * 7, now);
             }
         }
+    }
+
+    fn is_scant(&self) -> bool {
+        self.simulation.capacity() < SCANT_KEYS
     }
 
     fn resample(&mut self, ceiling: u64, now: UnixMillis) {
@@ -126,10 +135,13 @@ impl Curve {
             self.reset_counts();
         }
         (self.conditions, self.memory_limit) = (*conditions, memory_limit);
-        self.allowance.earn(0, idle);
+        self.allowance.earn(0, if self.is_scant() { idle * SCANT_IDLE_FACTOR } else { idle });
         self.window.tick(now);
         self.simulation.configure(conditions, self.share());
-        self.simulation.expire(now);
+        if now.0.abs_diff(self.expired_at.0) >= EXPIRY_MILLIS {
+            self.expired_at = now;
+            self.simulation.expire(now);
+        }
         let may_grow = self.allowance.is_ample() && self.memory() < memory_limit / 4 * 3;
         if may_grow && now.0.abs_diff(self.resized_at.0) >= 1000 {
             // The keys that join are cold, so only a few may join at a time.

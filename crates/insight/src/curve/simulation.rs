@@ -10,8 +10,8 @@ use store::{Access, Db, Deadline, KeyHash, Miniature, Row, UnixMillis};
 use super::{Conditions, PRESENT, SCALES};
 use crate::event::{Action, Contents};
 
-/// What the work costs, in nanoseconds.
-const EVENT_PRICE: f64 = 130.0;
+/// What the work costs, in nanoseconds. Most of an event is cache misses.
+const EVENT_PRICE: f64 = 300.0;
 const INSERT_PRICE: f64 = 30.0;
 const STEP_PRICE: f64 = 14.0;
 /// A miniature that has been made smaller gets there bit by bit.
@@ -126,6 +126,12 @@ impl Simulation {
 
     pub fn keys_at(&self, scale: usize) -> usize {
         self.miniatures[scale].keys()
+    }
+
+    /// How many keys like those seen so far the miniature of the present size has room for.
+    pub fn capacity(&self) -> usize {
+        let largest = &self.miniatures[SCALES.len() - 1];
+        self.rooms[PRESENT].checked_div(largest.bytes() / largest.keys().max(1)).unwrap_or(usize::MAX)
     }
 
     /// Whether size matters: the keys do not all fit into the smallest miniature.

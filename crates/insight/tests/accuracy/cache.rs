@@ -107,7 +107,7 @@ impl Cache {
 
     pub fn get(&mut self, name: &[u8]) -> bool {
         let (key, found) = self.begin(name);
-        if self.probe.wants(key.hash) {
+        if self.probe.wants_read(key.hash, found.is_some()) {
             self.probe.note_read(key, found.map(|at| Contents::at(&self.store, at)), self.now());
         }
         match found {

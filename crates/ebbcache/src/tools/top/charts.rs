@@ -26,7 +26,7 @@ fn over_time(frame: &mut Frame, area: Rect, history: &History, series: Series) {
     let chart = Sparkline::default().data(values.iter().map(|value| value.ceil() as u64));
     frame.render_widget(chart.direction(RenderDirection::RightToLeft).fg(series.color), bars);
     frame.render_widget(Line::from(format!("peak {}", (series.unit)(peak))).dim().right_aligned(), heading);
-    frame.render_widget(Span::from(format!("{}{} ", series.name, (series.unit)(now))).bold(), heading);
+    frame.render_widget(Span::from(format!("{}{} ", series.name, (series.unit)(now))).bold().not_dim(), heading);
 }
 
 struct Series {

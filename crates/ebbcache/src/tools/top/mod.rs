@@ -166,3 +166,57 @@ impl Top<'_> {
         Line::from(vec![keys.dim(), findings.collect::<Vec<_>>().join(", ").yellow()])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ratatui::Terminal;
+    use ratatui::backend::TestBackend;
+
+    use super::sample::Fields;
+    use super::*;
+
+    fn sample(at: Instant, calls: u32) -> Sample {
+        let info = format!(
+            "shards:2\nrole:master\nconnected_slaves:1\nslave0:ip=10.0.0.7,port=6379,state=online,offset=1000,lag=0\n\
+             master_repl_offset:3048\ntotal_commands_processed:{calls}\ncmdstat_get:calls={calls},usec={calls}"
+        );
+        Sample {
+            at,
+            round_trip: Duration::from_micros(250),
+            info: Fields::of_info(&info),
+            memory: Fields::default(),
+            misses: Fields::of_info("evicted:3\nexpired:1"),
+            latencies: [(1, f64::from(calls) * 0.9), (8, f64::from(calls) * 0.1)].into(),
+            curve: Ok([16, 32, 64, 128, 256].map(|it| (f64::from(it << 20), f64::from(it) / 320.0)).into()),
+            prefixes: Ok(vec![Fields::of_info("prefix:user:\nbytes:2048")]),
+            hot_keys: Err("NOPERM no keys for you".into()),
+            clients: Ok(Vec::new()),
+            advice: "Some things need attention.\n\n * Hot shard: shard 1".into(),
+        }
+    }
+
+    #[test]
+    fn every_answer_fits_80_by_24_and_no_size_breaks_the_drawing() {
+        let (start, target) = (Instant::now(), Target::default());
+        let mut history = History::new(sample(start, 0));
+        history.add(sample(start + INTERVAL, 5000));
+        let mut top =
+            Top { target: &target, link: Err(anyhow::anyhow!("gone")), history, shows_details: false, first_shard: 0 };
+        let screen = |top: &Top, width, height| {
+            let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
+            terminal.draw(|frame| top.draw(frame)).unwrap();
+            terminal.backend().to_string()
+        };
+        let shown = screen(&top, 80, 24);
+        for text in
+            ["5k", "ping 250µs", "p99 8.0µs", "80%", "256M", "75% evicted", "user:", "NOPERM", "6379 -2KB", "gone"]
+        {
+            assert!(shown.contains(text), "{text} is not in\n{shown}");
+        }
+        assert!(!shown.contains("Hot shard") && screen(&top, 130, TALL).contains("Hot shard"));
+        for (width, height) in [(0, 0), (1, 1), (9, 50), (300, 5), (30, 12)] {
+            top.shows_details = !top.shows_details;
+            screen(&top, width, height);
+        }
+    }
+}

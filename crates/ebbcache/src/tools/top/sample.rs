@@ -33,7 +33,7 @@ impl Fields {
     }
 
     /// The `keys=1` in the field `shard0` becomes `shard0.keys`.
-    fn of_info(text: &str) -> Self {
+    pub fn of_info(text: &str) -> Self {
         let mut fields = HashMap::new();
         for (name, value) in text.lines().filter_map(|line| line.split_once(':')) {
             let parts = value.split(',').filter_map(|part| part.split_once('='));
