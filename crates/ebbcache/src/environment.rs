@@ -88,6 +88,7 @@ impl Environment {
             settings.maxmemory = ceiling;
             report.push((log::Level::Info, format!("maxmemory is lowered to {}, to fit a standby", shown(ceiling))));
         }
+        crate::allocator::fit(settings);
         let mut lower_maxclients = |settings: &mut Settings, most: usize, level, why: &str| {
             if most < settings.maxclients {
                 settings.maxclients = most;

@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use engine::{Collation, Host, Peer, ProcessMemory, ProcessUsage, ShardId};
@@ -34,6 +34,8 @@ pub struct Process {
     is_shutdown_requested: AtomicBool,
     /// Kept open, so that it can be read when descriptors have run out.
     statm: File,
+    machine_memory: usize,
+    facts: OnceLock<Vec<(&'static str, String)>>,
 }
 
 impl Process {
@@ -55,11 +57,26 @@ impl Process {
             main_waker: waker(main)?.into(),
             is_shutdown_requested: AtomicBool::new(false),
             statm,
+            machine_memory: environment::machine_memory(),
+            facts: OnceLock::new(),
         })
     }
 
     pub fn wake_main(&self) {
         self.main_waker.wake().expect("an eventfd takes a write");
+    }
+
+    fn gather_facts(&self) -> Vec<(&'static str, String)> {
+        let (system, backend) = (rustix::system::uname(), self.backend.name());
+        let os = [system.sysname(), system.release(), system.machine()].map(|word| word.to_string_lossy()).join(" ");
+        vec![
+            ("os", os),
+            ("io_backend", backend.into()),
+            ("process_supervised", if std::env::var_os("NOTIFY_SOCKET").is_some() { "systemd" } else { "no" }.into()),
+            ("multiplexing_api", "epoll".into()),
+            ("process_id", std::process::id().to_string()),
+            ("executable", std::env::current_exe().unwrap_or_default().display().to_string()),
+        ]
     }
 
     pub fn is_shutdown_requested(&self) -> bool {
@@ -98,20 +115,11 @@ impl Host for Process {
     }
 
     fn usage(&self) -> ProcessUsage {
-        ProcessUsage { system_memory: environment::machine_memory(), ..allocator::usage() }
+        ProcessUsage { system_memory: self.machine_memory, ..allocator::usage() }
     }
 
     fn facts(&self) -> Vec<(&'static str, String)> {
-        let (system, backend) = (rustix::system::uname(), self.backend.name());
-        let os = [system.sysname(), system.release(), system.machine()].map(|word| word.to_string_lossy()).join(" ");
-        vec![
-            ("os", os),
-            ("io_backend", backend.into()),
-            ("process_supervised", if std::env::var_os("NOTIFY_SOCKET").is_some() { "systemd" } else { "no" }.into()),
-            ("multiplexing_api", "epoll".into()),
-            ("process_id", std::process::id().to_string()),
-            ("executable", std::env::current_exe().unwrap_or_default().display().to_string()),
-        ]
+        self.facts.get_or_init(|| self.gather_facts()).clone()
     }
 
     fn purge(&self) {

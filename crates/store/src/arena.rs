@@ -119,6 +119,9 @@ impl Arena {
             let slot = slab.first_free;
             let bytes = &slab.page[slab.range(slot)];
             slab.first_free = u16::from_le_bytes([bytes[1], bytes[2]]);
+            if slab.first_free != NO_SLOT {
+                prefetch(&slab.page[slab.range(slab.first_free).start]);
+            }
             self.holes -= slot_size;
             slot
         };

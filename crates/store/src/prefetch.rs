@@ -37,7 +37,10 @@ impl Store {
         for &(store, home, hash) in &homes {
             match home.likely_entry(hash) {
                 Some((_, handle)) => entries.push(store.entries.arena.get(handle)),
-                None => store.evictor.prefetch(hash),
+                None => {
+                    store.evictor.prefetch(hash);
+                    home.prefetch_bound(hash);
+                }
             }
         }
         let mut seen = 0;

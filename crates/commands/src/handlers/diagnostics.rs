@@ -153,10 +153,9 @@ fn write_distribution(reply: &mut Reply, latency: &Distribution) {
 
 fn histogram(cx: &mut Context, args: Args) -> Result<()> {
     let is_named = |name: &str| args.is_empty() || args.clone().any(|word| word.eq_ignore_ascii_case(name.as_bytes()));
-    let mut commands = Report::new(cx.server).commands();
-    commands.retain(|it| {
-        it.latency.count() > 0 && std::iter::once(it.command.name).chain(it.command.parent()).any(is_named)
-    });
+    let mut commands =
+        Report::new(cx.server).commands_where(|it| is_named(it.name) || it.parent().is_some_and(is_named));
+    commands.retain(|it| it.latency.count() > 0);
     cx.reply.map(commands.len());
     for report in commands {
         cx.reply.bulk(report.command.name);

@@ -174,6 +174,14 @@ impl<'e> Report<'e> {
 
     /// Those that have been called or refused, by name.
     pub fn commands(&self) -> Vec<CommandReport> {
+        self.commands_where(|_| true)
+    }
+
+    pub fn commands_where(&self, is_wanted: impl Fn(&Spec) -> bool) -> Vec<CommandReport> {
+        let is_used = |command: &&Spec| {
+            let mut loops = self.server.services.counters.iter().map(|counters| &counters.commands[command.index]);
+            loops.any(|it| it.calls.get() + it.rejected.get() + it.failed.get() > 0) && is_wanted(command)
+        };
         let report = |command: &'static Spec| {
             let loops = || self.server.services.counters.iter().map(|counters| &counters.commands[command.index]);
             CommandReport {
@@ -185,15 +193,7 @@ impl<'e> Report<'e> {
                 latency: Distribution::of(loops().map(|it| &it.latency)),
             }
         };
-        self.server
-            .services
-            .access
-            .specs
-            .iter()
-            .copied()
-            .map(report)
-            .filter(|it| it.calls + it.rejected + it.failed > 0)
-            .collect()
+        self.server.services.access.specs.iter().copied().filter(is_used).map(report).collect()
     }
 
     /// The calls of commands that do not exist, by name.

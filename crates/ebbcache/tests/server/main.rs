@@ -4,6 +4,7 @@ mod access;
 mod blocking;
 mod cluster;
 mod collections;
+mod density;
 mod doctor;
 mod expiry;
 mod fairness;

@@ -3,6 +3,7 @@
 use multiversion::multiversion;
 
 use super::segment::BUCKETS;
+use crate::pages::{prefetch, prefetch_start};
 use crate::{Deadline, UnixMillis};
 
 const NEVER: u32 = u32::MAX;
@@ -22,6 +23,16 @@ impl Bounds {
 
     pub fn new(first: Deadline) -> Self {
         Self { base: first.millis(), offsets: Box::new([NEVER; BUCKETS]) }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, bucket: usize) {
+        prefetch(&self.offsets[bucket]);
+    }
+
+    #[inline]
+    pub fn prefetch_all(&self) {
+        prefetch_start(&*self.offsets);
     }
 
     /// Makes sure that the bucket is looked at by `due`.

@@ -22,7 +22,7 @@ use walk::Hand;
 use crate::arena::Handle;
 use crate::entries::Entries;
 use crate::layout::Header;
-use crate::pages::PageSize;
+use crate::pages::{PageSize, prefetch};
 use crate::snapshot::Unsaved;
 use crate::{Deadline, KeyHash, UnixMillis};
 
@@ -190,6 +190,7 @@ impl Table {
         let mut bounds = segment.bounds.take().expect("a segment in the tree has bounds");
         let buckets = segment.buckets();
         let due_buckets = bounds.take_due(now, BUCKETS_AT_ONCE);
+        due_buckets.clone().for_each(|bucket| prefetch(&buckets[bucket]));
         for bucket in due_buckets.clone().map(|bucket| &buckets[bucket]) {
             bucket.volatile().for_each(|slot| entries.arena.prefetch(bucket.handle(slot)));
         }
@@ -215,6 +216,9 @@ impl Table {
             self.segments_with_bounds -= 1;
         }
         self.earliest.set(index, earliest);
+        if self.earliest().has_passed(now) {
+            self.segments[self.earliest.earliest_leaf()].bounds.iter().for_each(Bounds::prefetch_all);
+        }
     }
 
     pub fn keep_scheduled(&mut self, position: Position, entries: &Entries) {

@@ -133,6 +133,12 @@ impl Home<'_> {
         prefetch(self.bucket);
     }
 
+    /// For a key that may be about to be inserted with a deadline.
+    #[inline(always)]
+    pub fn prefetch_bound(self, hash: KeyHash) {
+        self.segment.bounds.iter().for_each(|bounds| bounds.prefetch(hash.home()));
+    }
+
     #[inline(always)]
     pub fn load(self) -> u32 {
         self.bucket.state

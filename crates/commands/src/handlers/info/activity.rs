@@ -1,6 +1,6 @@
 //! The sections about commands and keys.
 
-use super::Fields;
+use super::{Fields, Hundredths};
 use crate::context::Context;
 use crate::report::{CommandReport, Report};
 use insight::Cause;
@@ -12,9 +12,9 @@ pub fn stats(cx: &Context, report: &Report, fields: &mut Fields) {
     let sum = |figure: fn(&ShardStats) -> u64| report.sum(|shard| figure(&shard.stats));
     fields.add("total_commands_processed", report.total_commands());
     Stat::ALL.into_iter().for_each(|(stat, name)| fields.add(name, report.total(stat)));
-    fields.add("instantaneous_ops_per_sec", commands.round());
-    fields.add("instantaneous_input_kbps", format_args!("{:.2}", input / 1024.0));
-    fields.add("instantaneous_output_kbps", format_args!("{:.2}", output / 1024.0));
+    fields.add("instantaneous_ops_per_sec", commands.round() as u64);
+    fields.add("instantaneous_input_kbps", Hundredths(input / 1024.0));
+    fields.add("instantaneous_output_kbps", Hundredths(output / 1024.0));
     fields.add("expired_keys", sum(|stats| stats.expired_keys));
     fields.add("expired_subkeys", sum(|stats| stats.expired_fields));
     fields.add("expired_time_cap_reached_count", sum(|stats| stats.expiry_cut_short));
@@ -62,11 +62,11 @@ pub fn stats(cx: &Context, report: &Report, fields: &mut Fields) {
 
 pub fn commandstats(_: &Context, report: &Report, fields: &mut Fields) {
     for CommandReport { command, calls, time, rejected, failed, .. } in report.commands() {
-        let (micros, each) = (time.as_micros(), time.as_secs_f64() * 1e6 / calls.max(1) as f64);
+        let (micros, each) = (time.as_micros(), Hundredths(time.as_secs_f64() * 1e6 / calls.max(1) as f64));
         fields.add(
             format_args!("cmdstat_{}", command.name),
             format_args!(
-                "calls={calls},usec={micros},usec_per_call={each:.2},rejected_calls={rejected},failed_calls={failed}"
+                "calls={calls},usec={micros},usec_per_call={each},rejected_calls={rejected},failed_calls={failed}"
             ),
         );
     }

@@ -2,30 +2,30 @@
 
 use settings::Named;
 
-use super::Fields;
+use super::{Fields, Hundredths};
 use crate::context::Context;
 use crate::report::{MemoryReport, Report};
 
-/// A size as Redis prints it for people.
-fn human(bytes: usize) -> String {
-    match bytes.checked_ilog(1024).unwrap_or(0) {
-        0 => format!("{bytes}B"),
-        power => format!("{:.2}{}", bytes as f64 / 1024_f64.powi(power as i32), char::from(b"BKMGTPE"[power as usize])),
-    }
-}
-
 impl Fields {
+    /// Also as Redis prints it for people.
     fn add_size(&mut self, name: &str, bytes: usize) {
         self.add(name, bytes);
-        self.add(format_args!("{name}_human"), human(bytes));
+        self.text.push_str(name);
+        match bytes.checked_ilog2().unwrap_or(0) as usize / 10 {
+            0 => self.add("_human", format_args!("{bytes}B")),
+            power => {
+                let (number, unit) = (bytes as f64 / (1_u64 << (10 * power)) as f64, char::from(b"BKMGTPE"[power]));
+                self.add("_human", format_args!("{}{unit}", Hundredths(number)));
+            }
+        }
     }
 
     fn add_percent(&mut self, name: &str, part: usize, whole: usize) {
-        self.add(name, format_args!("{:.2}%", 100.0 * part as f64 / whole.max(1) as f64));
+        self.add(name, format_args!("{}%", Hundredths(100.0 * part as f64 / whole.max(1) as f64)));
     }
 
     fn add_ratio(&mut self, name: &str, of: usize, to: usize) {
-        self.add(format_args!("{name}_ratio"), format_args!("{:.2}", of as f64 / to.max(1) as f64));
+        self.add(format_args!("{name}_ratio"), Hundredths(of as f64 / to.max(1) as f64));
         self.add(format_args!("{name}_bytes"), of as i64 - to as i64);
     }
 }

@@ -6,7 +6,7 @@ mod memory;
 mod replication;
 mod server;
 
-use std::fmt::{Display, Write};
+use std::fmt::{Arguments, Display, Formatter, Write};
 
 use super::prelude::*;
 use crate::report::Report;
@@ -15,6 +15,8 @@ declare! { Server:
     /// Returns figures about the server.
     "info" -1 [LOADING DANGEROUS] [] => Data(info);
 }
+
+const USUAL_LEN: usize = 8 << 10;
 
 struct Section {
     name: &'static str,
@@ -50,17 +52,48 @@ struct Fields {
 impl Fields {
     /// Figures of things that there are none of here, such as forks, which tools read all the same.
     fn add_zeros(&mut self, names: &str) {
-        names.split(' ').for_each(|name| self.add(name, 0));
+        names.split_ascii_whitespace().for_each(|name| self.text.extend([name, ":0\r\n"]));
     }
 
-    fn add(&mut self, name: impl Display, value: impl Display) {
-        let _ = write!(self.text, "{name}:{value}\r\n");
+    fn add(&mut self, name: impl Name, value: impl Display) {
+        name.write(&mut self.text);
+        self.text.push(':');
+        let _ = write!(self.text, "{value}");
+        self.text.push_str("\r\n");
+    }
+}
+
+/// A field's name. Most need no formatting, which would be most of INFO's time.
+trait Name {
+    fn write(self, text: &mut String);
+}
+
+impl Name for &str {
+    fn write(self, text: &mut String) {
+        text.push_str(self);
+    }
+}
+
+impl Name for Arguments<'_> {
+    fn write(self, text: &mut String) {
+        let _ = text.write_fmt(self);
+    }
+}
+
+/// A number with two decimals, printed without the cost of exact float formatting.
+struct Hundredths(f64);
+
+impl Display for Hundredths {
+    fn fmt(&self, f: &mut Formatter) -> std::fmt::Result {
+        let hundredths = (self.0 * 100.0).round_ties_even() as u64;
+        write!(f, "{}.{}{}", hundredths / 100, hundredths / 10 % 10, hundredths % 10)
     }
 }
 
 /// Text from outside, such as a path, made fit for one field.
 fn one_line(text: impl ToString) -> String {
-    text.to_string().replace(char::is_control, " ")
+    let text = text.to_string();
+    if text.contains(char::is_control) { text.replace(char::is_control, " ") } else { text }
 }
 
 fn info(cx: &mut Context, args: Args) -> Result<()> {
@@ -68,12 +101,11 @@ fn info(cx: &mut Context, args: Args) -> Result<()> {
     let (all, defaults) = (is_named("all") || is_named("everything"), args.is_empty() || is_named("default"));
     let wanted: Vec<_> = SECTIONS.iter().filter(|it| all || (defaults && it.is_default) || is_named(it.name)).collect();
     let report = Report::exact(cx.server, &cx.keys);
-    let sections = wanted.iter().map(|section| {
-        let mut fields = Fields { text: format!("# {}\r\n", section.name), is_alone: wanted.len() == 1 };
+    let mut fields = Fields { text: String::with_capacity(USUAL_LEN), is_alone: wanted.len() == 1 };
+    for (index, section) in wanted.iter().enumerate() {
+        fields.text.extend([if index == 0 { "# " } else { "\r\n# " }, section.name, "\r\n"]);
         (section.fill)(cx, &report, &mut fields);
-        fields.text
-    });
-    let text = sections.collect::<Vec<_>>().join("\r\n");
-    cx.reply.text(text);
+    }
+    cx.reply.text(fields.text);
     Ok(())
 }

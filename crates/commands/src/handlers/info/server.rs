@@ -1,5 +1,7 @@
 //! The sections about the process and its clients.
 
+use std::sync::LazyLock;
+
 use sha2::{Digest, Sha256};
 
 use super::{Fields, one_line};
@@ -7,6 +9,8 @@ use crate::context::Context;
 use crate::report::Report;
 use services::clients::Held;
 use services::{REDIS_VERSION, VERSION};
+
+static BUILD_ID: LazyLock<String> = LazyLock::new(|| hex::encode(Sha256::digest(VERSION)));
 
 /// Forty hexadecimal digits that stay the same until the server ends, and do not give its seed away.
 fn random_id(cx: &Context, purpose: &str) -> String {
@@ -19,7 +23,7 @@ pub fn server(cx: &Context, report: &Report, fields: &mut Fields) {
     fields.add("ebbcache_version", VERSION);
     fields.add("redis_git_sha1", "00000000");
     fields.add("redis_git_dirty", 0);
-    fields.add("redis_build_id", &hex::encode(Sha256::digest(VERSION))[..16]);
+    fields.add("redis_build_id", &BUILD_ID[..16]);
     fields.add("gcc_version", "0.0.0");
     fields.add("redis_mode", cx.server.mode());
     fields.add("arch_bits", usize::BITS);
@@ -71,8 +75,9 @@ pub fn persistence(_: &Context, report: &Report, fields: &mut Fields) {
 
 pub fn cpu(cx: &Context, _: &Report, fields: &mut Fields) {
     let usage = cx.services().host.usage();
-    fields.add("used_cpu_sys", format_args!("{:.6}", usage.system_time.as_secs_f64()));
-    fields.add("used_cpu_user", format_args!("{:.6}", usage.user_time.as_secs_f64()));
+    let seconds = |time: std::time::Duration| format!("{}.{:06}", time.as_secs(), time.subsec_micros());
+    fields.add("used_cpu_sys", seconds(usage.system_time));
+    fields.add("used_cpu_user", seconds(usage.user_time));
     fields.add("used_cpu_sys_children", "0.000000");
     fields.add("used_cpu_user_children", "0.000000");
 }

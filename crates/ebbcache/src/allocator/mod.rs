@@ -3,15 +3,21 @@
 //! mimalloc is built to forbid huge pages to the whole process: with them its heaps would become resident two megabytes
 //! at a time. Only the store's full chunks get them.
 
+mod frugal;
+
 use std::time::Duration;
 
 use engine::ProcessUsage;
 use mimalloc::sys::{mi_option_arena_purge_immediate_size, mi_option_remap_threshold, mi_process_info};
 use rustix::thread::disable_transparent_huge_pages;
+use settings::Settings;
 use store::MIN_MAPPED;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: frugal::Frugal = frugal::Frugal;
+
+/// Up to this much `maxmemory` for each shard, memory counts for more than the time that it takes to return it.
+const SMALL_SHARD: usize = 32 << 20;
 
 /// Very large blocks grow without a copy and go back to the kernel when freed. A value that is much of `maxmemory`
 /// could otherwise not grow, or even arrive, without the process holding it twice.
@@ -19,6 +25,10 @@ pub fn tune() {
     for option in [mi_option_remap_threshold, mi_option_arena_purge_immediate_size] {
         mimalloc::option_set(option, (MIN_MAPPED >> 10) as _);
     }
+}
+
+pub fn fit(settings: &Settings) {
+    frugal::set_frugal((1..=SMALL_SHARD * settings.shards).contains(&settings.maxmemory));
 }
 
 /// The process's time and the heap's size, as mimalloc counts them.
