@@ -135,8 +135,8 @@ fn load(engine: &Engine, import: &mut Import, source: &mut Source, framing: Fram
             if !import.is_wanted() {
                 return Ok(false);
             }
-            part.insert(engine)?;
             import.make_way()?;
+            part.insert(engine)?;
         }
         import.weave(&loader.take_woven())?;
     }

@@ -19,6 +19,8 @@ use crate::reclaim;
 use crate::runner::Runner;
 
 const BETWEEN_ACKS: Duration = Duration::from_secs(1);
+/// About the most that one part of a snapshot, or one step of the stream, adds.
+const ROOM_AHEAD: usize = 1 << 20;
 /// Where nothing can be evicted, one part in this many of `maxmemory` is left to the clients.
 const SPARED_SHARE: usize = 32;
 
@@ -74,11 +76,13 @@ impl Import<'_> {
     pub fn make_way(&mut self) -> Result<(), Halt> {
         await_standbys(self.membership.engine, || self.is_wanted());
         self.runner.tick();
+        let mut ahead = ROOM_AHEAD.min(self.runner.services().budget.limit() / 16);
         while self.could_take(0) {
-            let outcome = reclaim::make_room(&mut self.runner, 0, &[]);
+            let outcome = reclaim::make_room(&mut self.runner, ahead, &[]);
             self.runner.release();
             match outcome {
                 Err(Error::Deferred(_)) if self.is_wanted() => self.runner.services().host.sleep(NAP),
+                Err(Error::OutOfMemory) if ahead > 0 => ahead = 0,
                 Err(Error::OutOfMemory) => break,
                 _ => return Ok(()),
             }

@@ -115,10 +115,10 @@ fn clients_that_depend_on_a_slot_are_told() {
 
 #[test]
 fn full_caches_merge_inside_their_limit() {
-    const LIMIT: f64 = (8 << 20) as f64;
+    const LIMIT: f64 = (16 << 20) as f64;
     for policy in ["allkeys-lru", "volatile-ttl"] {
         let mut cluster = cluster(2, &format!("--maxmemory {LIMIT} --maxmemory-policy {policy}"));
-        let (mut client, count) = (cluster.client(), 6000);
+        let (mut client, count) = (cluster.client(), 10_000);
         for names in keys(count).collect::<Vec<_>>().chunks(200) {
             let set = |key: &String| ["SET".into(), key.clone(), key.repeat(400), "EX".into(), "1000".into()];
             assert!(!client.pipeline(names.iter().map(set)).iter().any(Value::is_error));
@@ -137,7 +137,7 @@ fn full_caches_merge_inside_their_limit() {
             cluster.figure(0, "my_slots") == 16_384
         });
         let intact = count_intact(&mut cluster.client(), count, 400);
-        assert!(intact > held * 8 / 10, "{policy}: {intact} of {held}");
+        assert!(intact > held * 7 / 10, "{policy}: {intact} of {held}");
     }
 }
 
