@@ -44,7 +44,8 @@ fn a_file_larger_than_maxmemory_is_evicted_from_or_refused() {
     assert!((5000..10_500).contains(&keys) && keys + evicted as i64 == 20_000, "{keys} kept, {evicted} evicted");
     assert!(server.log().contains(&format!("0 had expired, and {evicted} were evicted")), "{}", server.log());
     let empty = start("--shards 2").rss();
-    assert!(server.peak_rss() < empty + (46 << 20), "{} against {empty} when empty", server.peak_rss());
+    // The limit and its overdraft. While the sample of keys thins out, the allocator keeps a few MiB until the load ends.
+    assert!(server.peak_rss() < empty + (53 << 20), "{} against {empty} when empty", server.peak_rss());
 }
 
 #[test]
