@@ -154,7 +154,7 @@ impl<'a> Options<'a> {
 fn store(cx: &mut Context, key: Key, value: &[u8], lifetime: Lifetime) {
     let string = cx.string(value);
     store_announcing(&mut cx.keys, key, string, lifetime, [SET, Event::EXPIRE]);
-    if let Some(log) = cx.keys.rewrite() {
+    if let Some(log) = cx.keys.rewrite().filter(|_| cx.keys.env.local.has_changed.get()) {
         log_set(log, key, value, lifetime, cx.keys.horizon());
     }
 }
