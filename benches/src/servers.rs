@@ -216,13 +216,18 @@ impl Running {
         Ok(running)
     }
 
+    /// One more of the same, on the client's core.
+    pub fn start_another(&self, setup: &Setup) -> Result<Self> {
+        Self::start(&self.contender, setup, |spawn| Ok(spawn()))
+    }
+
     /// The replica shares the client's core, and its time is not counted.
     pub(crate) fn attach_replica(&mut self) -> Result<()> {
         // Otherwise the peers wait five seconds for more replicas, and drop one that falls behind.
         let mut primary = self.server.client();
         primary.run("CONFIG SET repl-diskless-sync-delay 0");
         primary.run("CONFIG SET client-output-buffer-limit \"replica 0 0 0\"");
-        let replica = Self::start(&self.contender, &Setup::default(), |spawn| Ok(spawn()))?;
+        let replica = self.start_another(&Setup::default())?;
         let mut client = replica.server.client();
         let reply = client.run(&format!("REPLICAOF 127.0.0.1 {}", self.server.port()));
         ensure!(!reply.is_error(), "its replica replied {reply}");
