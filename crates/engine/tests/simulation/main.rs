@@ -9,6 +9,7 @@ mod invariants;
 mod lockstep;
 mod ownership;
 mod replay;
+mod replicas;
 mod scheduler;
 mod timing;
 mod workload;
@@ -33,6 +34,9 @@ enum Promise {
     NoStaleCopy,
     SnapshotIsOneInstant,
     AccountsReturnToZero,
+    /// Every state that a replica shows is one that a primary has passed through.
+    ReplicaShowsPastState,
+    ReplicasConverge,
 }
 
 type Checked<T = ()> = Result<T, (Promise, String)>;

@@ -22,7 +22,7 @@ pub type Coverage = BTreeMap<&'static str, usize>;
 const MAX_STEPS: u64 = 1_000_000;
 const MAX_NAPS: usize = 2000;
 const FOR_EVER: Duration = Duration::from_secs(1 << 30);
-const STACK_WORDS: usize = 1 << 18;
+pub const STACK_WORDS: usize = 1 << 18;
 /// This client stays to the end.
 const OPERATOR: usize = 0;
 
@@ -114,7 +114,7 @@ struct Run<'s> {
     files: Vec<Option<Vec<u8>>>,
 }
 
-fn run_loop(server: &Server, home: ShardId) {
+pub fn run_loop(server: &Server, home: ShardId) {
     let mut worker = server.worker(home);
     loop {
         worker.poll(Duration::ZERO);
