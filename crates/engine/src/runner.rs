@@ -196,38 +196,35 @@ impl<'e> Runner<'e> {
 
     /// For a thread that is no loop, and so may wait.
     pub fn wait_for_lease(&mut self, id: ShardId) {
-        while !self.holds(&[id]) {
-            self.release();
-            self.leases.push(self.engine.server.shards.cell(id).lock());
-            if !self.advance() {
-                self.release();
-            }
-        }
+        while !self.insist_on(std::iter::once(id)) {}
     }
 
-    /// For a thread that is no loop. It keeps the shards that it has got while it waits for the next, since all are
-    /// seldom free at once, but not for long. Returns false if it has given up.
     pub fn insist_on_everything(&mut self) -> bool {
+        self.insist_on(self.services().shard_ids())
+    }
+
+    /// For such a thread too. It keeps the shards that it has got while it waits for the next, since all are seldom free
+    /// at once, but not for long. Returns false if it has given up.
+    fn insist_on(&mut self, mut shards: impl Iterator<Item = ShardId>) -> bool {
         const SPINS: u32 = 64;
         const NAP: Duration = Duration::from_micros(20);
         const MOST_NAPS: u32 = 20;
-        let (services, mut naps) = (self.services(), 0);
+        let (cells, services, mut naps) = (&self.engine.server.shards, self.services(), 0);
+        self.release();
         self.tick();
-        for id in services.shard_ids().skip(self.leases.len()) {
-            let cell = self.engine.server.shards.cell(id);
-            while self.leases.len() == id.index() && naps < MOST_NAPS {
+        let mut lock = |id| {
+            while naps < MOST_NAPS {
                 services.observe(|| Moment::Pause);
-                match (0..SPINS)
-                    .any(|_| !cell.is_locked() || (std::hint::spin_loop(), false).1)
-                    .then(|| cell.try_lock())
-                    .flatten()
-                {
-                    Some(lease) => self.leases.push(lease),
-                    None => (naps, ()) = (naps + 1, services.host.sleep(NAP)),
+                (0..SPINS).take_while(|_| cells.cell(id).is_locked()).for_each(|_| std::hint::spin_loop());
+                if let Some(lease) = cells.cell(id).try_lock() {
+                    return Some(lease);
                 }
+                naps += 1;
+                services.host.sleep(NAP);
             }
-        }
-        let is_leased = self.holds_everything() && self.advance();
+            None
+        };
+        let is_leased = shards.all(|id| lock(id).map(|lease| self.leases.push(lease)).is_some()) && self.advance();
         if !is_leased {
             self.release();
             services.host.sleep(NAP);

@@ -41,11 +41,6 @@ impl ShardCell {
         self.shard.is_locked()
     }
 
-    /// Only for a thread that is no loop.
-    pub fn lock(&self) -> Lease {
-        self.shard.lock_arc()
-    }
-
     /// Returns whether the shard's owner must be rung.
     #[inline]
     pub fn unlock(&self, lease: Lease) -> bool {
