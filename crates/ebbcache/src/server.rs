@@ -45,7 +45,7 @@ fn serve(
     polls: Vec<Poll>,
 ) -> anyhow::Result<()> {
     // Never dropped: the kernel frees a large cache much faster than its destructors would.
-    let engine: &Engine = Box::leak(Box::new(Engine::new(settings.clone(), process.clone(), rand::random())));
+    let engine: &'static Engine = Box::leak(Box::new(Engine::new(settings.clone(), process.clone(), rand::random())));
     engine.load_users()?;
     let load = Load::open(engine)?;
     standbys::start(engine, process)?;

@@ -55,6 +55,10 @@ impl Backlog {
         }
     }
 
+    pub fn copy(&self, from: u64, to: u64) -> Vec<u8> {
+        self.read(from, to).collect::<Vec<_>>().concat()
+    }
+
     /// The bytes from `from` up to `to`, in pieces.
     pub fn read(&self, mut from: u64, to: u64) -> impl Iterator<Item = &[u8]> {
         std::iter::from_fn(move || {

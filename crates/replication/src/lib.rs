@@ -14,7 +14,7 @@ mod payload;
 mod replica;
 
 pub use effects::{Command, Effects, STEP_BITS, encode};
-pub use feed::{Feed, Limits, Memory, Next, Piece, Request, Syncs};
+pub use feed::{Errand, Feed, Limits, Memory, Next, Piece, Request, Syncs};
 pub use handshake::{Answer, Handshake, HandshakeError, Introduction};
 pub use history::{History, Position, ReplicationId};
 pub use payload::{Framing, Payload};

@@ -77,6 +77,8 @@ pub(crate) struct Replica {
     /// It came by SYNC, which has neither offsets nor ACKs.
     pub is_mute: bool,
     pub stage: Stage,
+    /// Since its snapshot, it has not yet read the stream to its end.
+    pub is_catching_up: bool,
     /// What goes out before any more of the stream.
     pub queue: VecDeque<Bytes>,
     pub queued_bytes: usize,

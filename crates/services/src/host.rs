@@ -30,7 +30,7 @@ pub trait Host: Send + Sync {
     /// Ends the current or the next wait of that loop's [`Poller`].
     fn wake(&self, home: ShardId);
 
-    /// Holds up the calling loop, with its shards. Only a write that must wait for a snapshot's file does that.
+    /// Holds up the calling thread, with its shards. A loop does that only for a write that must wait for a snapshot.
     fn sleep(&self, duration: Duration);
 
     /// Whether the other end of an open connection is still there.

@@ -104,7 +104,7 @@ impl<'s> Replication<'s> {
         Self { server, services: &server.services, roles: &server.roles }
     }
 
-    fn with_feed<T>(self, change: impl FnOnce(&mut Feed) -> T) -> T {
+    pub fn with_feed<T>(self, change: impl FnOnce(&mut Feed) -> T) -> T {
         self.services.replicas.with_feed(&self.services.budget, change)
     }
 

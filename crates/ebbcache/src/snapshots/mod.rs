@@ -4,6 +4,7 @@ mod direct;
 mod load;
 mod plain;
 mod save;
+mod spill;
 
 use std::path::PathBuf;
 

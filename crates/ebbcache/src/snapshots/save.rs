@@ -13,11 +13,20 @@ use settings::IoBackend;
 
 use super::direct::DirectWriter;
 use super::plain::{Uncached, uncache};
+use super::spill::serve_spills;
 
 /// Returns once the loops have ended.
-pub fn serve_saves(engine: &Engine, backend: IoBackend) {
+pub fn serve_saves(engine: &'static Engine, backend: IoBackend) {
+    // That thread outlasts a transfer, until its replicas have caught up.
+    let (spills, transfers) = std::sync::mpsc::channel();
+    let mut transfers = Some(transfers);
     while let Some(mut save) = engine.wait_for_save() {
         if save.sync.is_some() {
+            if let Some(transfers) = transfers.take() {
+                let serve = move || transfers.into_iter().for_each(|()| serve_spills(engine));
+                _ = std::thread::Builder::new().name("spill".into()).spawn(serve);
+            }
+            _ = spills.send(());
             send_to_replicas(engine, save);
             continue;
         }

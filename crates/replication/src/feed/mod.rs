@@ -4,16 +4,19 @@
 //! same all along a chain.
 
 mod importers;
+mod spill;
 #[cfg(test)]
 mod tests;
 mod transfer;
 
+use std::ops::Range;
 use std::task::Waker;
 use std::time::Duration;
 
 use bytes::Bytes;
 use settings::{Address, OutputLimit};
 
+pub use self::spill::Errand;
 use crate::backlog::{BLOCK_LEN, Backlog};
 use crate::effects::{Effects, encode};
 use crate::history::{History, Position, ReplicationId};
@@ -99,11 +102,13 @@ pub struct Feed {
     may_weave: bool,
     /// The stream was begun for an importer, and no replica has asked for it since.
     is_for_importers: bool,
+    /// The part of the stream that is on disk.
+    spilled: Range<u64>,
 }
 
 impl Feed {
     pub fn new(id: ReplicationId) -> Self {
-        let (limits, syncs, backlog, db, replicas, asked_at, may_weave) = Default::default();
+        let (limits, syncs, backlog, db, replicas, asked_at, may_weave, spilled) = Default::default();
         let history = History::new(id);
         Self {
             limits,
@@ -115,6 +120,7 @@ impl Feed {
             replicas,
             asked_at,
             may_weave,
+            spilled,
             is_for_importers: false,
         }
     }
@@ -180,7 +186,7 @@ impl Feed {
     pub fn forget(&mut self, new_id: ReplicationId) {
         self.disconnect_all("the data is being replaced");
         (self.history, self.backlog) = (History::new(new_id), Backlog::starting_at(self.offset()));
-        (self.source, self.db, self.asked_at) = (Source::None, None, None);
+        (self.source, self.db, self.asked_at, self.spilled) = (Source::None, None, None, 0..0);
         self.is_for_importers = false;
     }
 
@@ -243,7 +249,10 @@ impl Feed {
     }
 
     fn wake_online(&mut self) {
-        self.replicas.iter_mut().filter(|replica| replica.stage == Stage::Online).for_each(Replica::wake);
+        self.replicas
+            .iter_mut()
+            .filter(|it| it.stage == Stage::Online && it.sent >= self.backlog.start())
+            .for_each(Replica::wake);
     }
 
     /// Drops the replicas that are too far behind, and then what nobody needs.
@@ -251,13 +260,15 @@ impl Feed {
         let (end, Limits { backlog, lag, output, .. }) = (self.offset(), self.limits);
         let mut needed = end.saturating_sub(backlog as u64);
         for replica in self.replicas.iter_mut().filter(|replica| replica.needs_backlog()) {
+            // What it has yet to read of the spilled part needs no memory.
+            let pinned = if self.spilled.contains(&replica.sent) { self.spilled.end } else { replica.sent };
             let behind = (end - replica.sent) as usize;
             if output.hard > 0 && behind > output.hard.max(backlog) {
                 replica.disconnect("it has passed client-output-buffer-limit");
-            } else if behind > backlog.saturating_add(lag) {
+            } else if (end - pinned) as usize > backlog.saturating_add(lag) {
                 replica.disconnect("there is no memory for all that it has yet to read");
             } else {
-                needed = needed.min(replica.sent);
+                needed = needed.min(pinned);
                 continue;
             }
             self.syncs.overflows += 1;
@@ -287,6 +298,7 @@ impl Feed {
             wishes,
             is_mute: matches!(request, Request::Plain),
             stage: if resumes_at.is_some() { Stage::Online } else { Stage::Waiting },
+            is_catching_up: resumes_at.is_none(),
             queue: Default::default(),
             queued_bytes: 0,
             sent: offset,
@@ -339,7 +351,8 @@ impl Feed {
             given += bytes.len();
             give(Piece::Shared(bytes));
         }
-        let is_online = replica.stage == Stage::Online;
+        // If it is further behind than the backlog, its queue is filled from disk.
+        let is_online = replica.stage == Stage::Online && replica.sent >= self.backlog.start();
         if is_online {
             for bytes in self.backlog.read(replica.sent, replica.sent + room.saturating_sub(given) as u64) {
                 (replica.sent, given) = (replica.sent + bytes.len() as u64, given + bytes.len());
@@ -347,6 +360,7 @@ impl Feed {
             }
         }
         self.syncs.sent_bytes += given as u64;
+        replica.is_catching_up &= !(is_online && replica.sent == self.backlog.end());
         replica.is_idle = replica.queue.is_empty() && !(is_online && replica.sent < self.backlog.end());
         match replica.stage {
             Stage::Dropped => Next::Abort,

@@ -86,10 +86,12 @@ impl Feed {
 
     /// Takes up to `most` of the bytes before `end`, to be sent inside the snapshot.
     pub fn take_to_weave(&mut self, end: u64, most: usize) -> Vec<u8> {
-        let from = self.receivers().find(|replica| replica.needs_backlog()).map_or(end, |replica| replica.sent);
-        let to = end.min(from + most as u64);
-        let pieces: Vec<_> = if from < to { self.backlog.read(from, to).collect() } else { Vec::new() };
-        let bytes = pieces.concat();
+        let start = self.backlog.start();
+        let Some(from) = self.receivers().find(|it| it.needs_backlog() && it.sent >= start).map(|it| it.sent) else {
+            return Vec::new();
+        };
+        let to = end.clamp(from, from + most as u64);
+        let bytes = self.backlog.copy(from, to);
         self.receivers().for_each(|replica| replica.sent = to);
         bytes
     }

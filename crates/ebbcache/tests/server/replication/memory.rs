@@ -82,3 +82,42 @@ fn a_replica_that_is_too_small_says_so_and_evicts_nothing() {
     client.check("CONFIG SET maxmemory 128mb", "+OK");
     assert_copy(&replica, &primary);
 }
+
+#[test]
+fn what_a_loading_replica_has_no_memory_for_waits_on_disk() {
+    // The directory for temporary files may be in memory.
+    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let primary =
+        start(&format!("--shards 2 --maxmemory 24mb --maxmemory-policy allkeys-lru --dir {}", dir.path().display()));
+    let (mut socket, mut client) = (TcpStream::connect(primary.address()).unwrap(), primary.client());
+    socket.write_all(b"REPLCONF capa eof\r\nPSYNC ? -1\r\n").unwrap();
+    let mut source = BufReader::with_capacity(1, &socket);
+    let header = (&mut source).lines().map(Result::unwrap).find(|line| line.starts_with("$EOF:")).unwrap();
+    let mut snapshot = Vec::new();
+    while !snapshot.ends_with(&header.as_bytes()[5..]) {
+        snapshot.extend((&mut source).bytes().next().unwrap());
+    }
+
+    for round in 0..50 {
+        fill(&mut client, &round.to_string(), 100, 10_000);
+        wait_until("the disk has caught up", || {
+            let free = client.info("maxmemory") - client.info("used_memory_dataset");
+            client.info("mem_total_replication_buffers") < 3e6 + free / 4.0
+        });
+    }
+    let mut stream = Client::over(socket.into()).unwrap();
+    stream.send(words("REPLCONF ACK 0"));
+    let mut sets = std::iter::repeat_with(|| stream.read()).filter(|effect| effect.items()[0].text() == "SET");
+    for (round, index) in (0..50).flat_map(|round| (0..100).map(move |index| (round, index))) {
+        assert_eq!(
+            sets.next().unwrap().items()[1..],
+            [Value::bulk(format!("{round}:{index}")), Value::bulk("x".repeat(10_000))]
+        );
+    }
+    client.check("SET last one", "+OK");
+    assert_eq!(sets.next().unwrap().items()[1].text(), "last");
+    wait_until("the files are gone", || {
+        let links = std::fs::read_dir(format!("/proc/{}/fd", primary.pid())).unwrap().flatten();
+        !links.flat_map(|link| link.path().read_link()).any(|target| target.starts_with(dir.path()))
+    });
+}
