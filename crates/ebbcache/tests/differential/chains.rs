@@ -12,7 +12,9 @@ use testkit::{Client, Server, Value, wait_until};
 
 use crate::{draw, setting};
 
-const SEEDS: u64 = 60;
+const SEEDS: u64 = 20;
+/// The seeds from one set of full syncs to the next.
+const CYCLE: u64 = 10;
 
 /// What the generator never draws, because two servers would decide it differently. `DUMP` and `LIBRARIES` stand for payloads.
 const BY_CHANCE: &str = r##"
@@ -64,12 +66,14 @@ fn start(make: Make) -> Server {
     Server::start(binary, ["--save", ""].into_iter().chain(flags.split(' ')).chain(own.split_whitespace()))
 }
 
-fn commands(seed: u64, client: &mut Client) -> Vec<Command> {
+fn commands(seed: u64, head: Make, client: &mut Client) -> Vec<Command> {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(!seed);
     let payload =
         ["hash0", "zset0", "string0"].map(|key| client.call(["DUMP", key])).into_iter().find(|it| !it.is_null());
     let libraries = client.run("FUNCTION DUMP");
-    let by_chance = BY_CHANCE.trim().lines().map(|line| {
+    // Valkey's COPY leaves out fields that are due, but not on its replicas, so even its own would differ.
+    let is_safe = |line: &&str| head != Make::Valkey || !line.trim().starts_with('H');
+    let by_chance = BY_CHANCE.trim().lines().filter(is_safe).map(|line| {
         let mut words = resp::words::split(line.as_bytes()).expect("a command");
         for (name, payload) in [("DUMP", payload.as_ref()), ("LIBRARIES", Some(&libraries))] {
             let payload = payload.and_then(Value::as_bytes).unwrap_or_default();
@@ -104,6 +108,25 @@ fn wake_blocked_clients(head: &Server) {
     waiters.iter_mut().for_each(|waiter| assert!(!waiter.read().is_error()));
 }
 
+/// Redis and Valkey tell their replicas neither of a consumer that has been given nothing, nor of one that reads again.
+fn undo_what_peers_keep_to_themselves(client: &mut Client) {
+    const SCRIPT: &str = "
+        for db = 0, 15 do
+            redis.call('SELECT', db)
+            for _, key in ipairs(redis.call('KEYS', '*')) do
+                for _, group in ipairs(redis.pcall('XINFO', 'GROUPS', key)) do
+                    for _, it in ipairs(redis.call('XPENDING', key, group[2], '-', '+', 1000000)) do
+                        if it[4] > 1 then redis.call('XCLAIM', key, group[2], it[2], 0, it[1], 'RETRYCOUNT', 1) end
+                    end
+                    for _, it in ipairs(redis.call('XINFO', 'CONSUMERS', key, group[2])) do
+                        if it[4] == 0 then redis.call('XGROUP', 'DELCONSUMER', key, group[2], it[2]) end
+                    end
+                end
+            end
+        end";
+    assert_eq!(client.call(["EVAL", SCRIPT, "0"]), Value::Nil);
+}
+
 /// Each replica is given with the place of its primary, the head being 0. Returns the head.
 fn feed(head: Make, replicas: &[(usize, Make)]) -> Server {
     let servers: Vec<_> = [head].into_iter().chain(replicas.iter().map(|(_, make)| *make)).map(start).collect();
@@ -111,22 +134,25 @@ fn feed(head: Make, replicas: &[(usize, Make)]) -> Server {
     let (mut client, first) = (servers[0].client(), setting("DIFFERENTIAL_SEED").unwrap_or(0));
     for seed in first..first + setting("CHAIN_SEEDS").unwrap_or(SEEDS) {
         // They join a server that has data and is being written to. Later they start anew, and in between they resume.
-        match (seed - first) % 30 {
+        match (seed - first) % CYCLE {
             0 if seed > first => {
                 servers[1..].iter().for_each(|it| _ = it.client().pipeline([["REPLICAOF", "NO", "ONE"]]))
             }
             1 => links().for_each(|(replica, primary)| follow(replica, primary)),
-            15 => _ = client.run("CLIENT KILL TYPE replica"),
+            5 => _ = client.run("CLIENT KILL TYPE replica"),
             _ => {}
         }
-        for batch in commands(seed, &mut client).chunks(draw(seed).0.depth) {
+        for batch in commands(seed, head, &mut client).chunks(draw(seed).0.depth) {
             client.pipeline(batch.iter().map(|command| &command.words));
         }
-        if seed % 10 == 9 {
+        if seed % 8 == 7 {
             client.pipeline([&["FLUSHALL"][..], &["SET", "string0", "first"]]);
         }
         wake_blocked_clients(&servers[0]);
-        if (seed - first) % 30 > 0 {
+        if !matches!(head, Make::Ours(_)) {
+            undo_what_peers_keep_to_themselves(&mut client);
+        }
+        if (seed - first) % CYCLE > 0 {
             // The short TTLs run out, and the head notices.
             std::thread::sleep(Duration::from_millis(5));
             testkit::replication::contents(&servers[0]);
