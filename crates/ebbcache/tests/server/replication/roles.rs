@@ -73,6 +73,10 @@ fn config_rewrite_keeps_the_role() {
         server.respawn();
         server.wait_ready();
         assert_eq!(field(&server, "role"), role);
+        if role == "slave" {
+            // While it loads, it would refuse the next transaction.
+            await_field(&server, "master_link_status", "up");
+        }
     }
 }
 
