@@ -186,7 +186,9 @@ impl Shard {
 
     fn without_due_fields(&mut self, env: &Env, at: Location, key: Key) -> Option<(&mut Store, Location)> {
         let changes = self.observers.changes;
-        self.stand_in.take_if(|copy| copy.1 != changes || copy.0.find(at.db, key.hash, key.name).is_none());
+        let has_key =
+            |copy: &Store| copy.databases().any(|db| db == at.db) && copy.find(at.db, key.hash, key.name).is_some();
+        self.stand_in.take_if(|copy| copy.1 != changes || !has_key(&copy.0));
         let (store, _) = &mut **self.stand_in.get_or_insert_with(|| {
             let mut store = Store::new(at.db.index() + 1, env.services.hasher.clone(), 0, env.now);
             store.insert(at.db, key.hash, key.name, self.store.entry(at).duplicate());

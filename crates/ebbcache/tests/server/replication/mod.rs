@@ -141,9 +141,11 @@ fn a_replica_hides_what_is_due_but_its_primary_still_has_it() {
         await_field(&replica, "slave_repl_offset", &(before as usize + bytes.len()).to_string());
     };
     apply("SET n 5 PXAT 1000; SET p x; PEXPIREAT p 1000; HSET h a 1 b 2; HPEXPIREAT h 1000 FIELDS 1 a");
+    apply("SELECT 1; HSET h a 3 b 4; HPEXPIREAT h 1000 FIELDS 1 b; SELECT 0");
     let mut client = replica.client();
     client.check("MGET n p", "[ nil nil ]");
     client.check("HGETALL h", r#"[ "b" "2" ]"#);
+    assert_eq!(client.pipeline(["HLEN h", "SELECT 1", "HVALS h", "SELECT 0"].map(words))[2].to_string(), r#"[ "3" ]"#);
     std::thread::sleep(Duration::from_millis(250));
     client.check("DBSIZE", ":3");
     apply("INCR n; PERSIST n; PERSIST p; HPERSIST h FIELDS 1 a");
