@@ -63,7 +63,7 @@ fn a_full_cache_under_heavy_writes_syncs_the_first_time_within_its_limit() {
 
 #[test]
 fn a_replica_that_is_too_small_says_so_and_evicts_nothing() {
-    let primary = start("--shards 2");
+    let primary = start("--shards 2 --repl-backlog-size 64mb");
     let replica = replica_of(&primary, "--shards 2 --maxmemory 24mb --maxmemory-policy allkeys-lru");
     let says_so = || field(&replica, "master_link_error").contains("does not fit");
     fill(&mut primary.client(), "key", 4000, 10_000);
