@@ -120,6 +120,7 @@ def test_it_grows_and_shrinks_under_every_client(release, tmp_path):
         before = client.dbsize(target_nodes=client.PRIMARIES)
         run("memtier_benchmark", "--server", address, "--authenticate", release.password(), *load)
         assert client.dbsize(target_nodes=client.PRIMARIES) > before + 1000
+    assert "cannot watch" not in release.logs()
     release.helm("test", "cache")
 
 
@@ -147,7 +148,8 @@ def test_with_standbys_and_tls_either_end_of_a_move_may_die(release, tmp_path, m
     def kill_in_mid_move(cache):
         def has_copy():
             with contextlib.suppress(KeyError, redis.RedisError):
-                return cluster_map(release)["moves"] and primary(release, 1).info("keyspace")["db0"]["keys"] > 2000
+                info = primary(release, 1).info()
+                return info["cluster_slots_importing"] and info["db0"]["keys"]
 
         eventually(has_copy)
         eventually(lambda: cluster_map(release)["caches"][str(cache)].get("standbys"))

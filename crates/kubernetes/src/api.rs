@@ -90,16 +90,22 @@ impl Api {
     /// Announces the object's versions as they come, for a minute at most.
     pub async fn watch(&self, kind: Kind, name: &str, announce: impl Fn(String)) -> Result<(), Error> {
         const SECONDS: u32 = 60;
-        let parameters = WatchParams::default().fields(&format!("metadata.name={name}")).timeout(SECONDS);
+        // With bookmarks this counts as a streamed list, which an API server on an older etcd refuses.
+        let parameters =
+            WatchParams::default().disable_bookmarks().fields(&format!("metadata.name={name}")).timeout(SECONDS);
         let follow = async {
             let objects = self.of(kind);
             let mut events = std::pin::pin!(objects.watch(&parameters, "0").await?);
             while let Some(event) = events.try_next().await? {
-                if let WatchEvent::Added(object) | WatchEvent::Modified(object) = event {
-                    announce(object.metadata.resource_version.unwrap_or_default());
+                match event {
+                    WatchEvent::Added(it) | WatchEvent::Modified(it) => {
+                        announce(it.metadata.resource_version.unwrap_or_default())
+                    }
+                    WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
+                    _ => {}
                 }
             }
-            Ok::<_, kube::Error>(())
+            Ok(())
         };
         // A connection that has broken in silence would never end by itself.
         let outcome = tokio::time::timeout(Duration::from_secs(SECONDS.into()) + TIMEOUT, follow).await;

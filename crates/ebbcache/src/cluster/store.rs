@@ -79,8 +79,13 @@ impl Store {
         loop {
             match &self {
                 Self::ConfigMap(ClusterMap { api, name }) => {
-                    // Reads fail as well then, and say why.
-                    let (start, _) = (tokio::time::Instant::now(), api.watch(Kind::ConfigMap, name, &announce).await);
+                    let start = tokio::time::Instant::now();
+                    let failure = api.watch(Kind::ConfigMap, name, &announce).await.err().map(|it| it.to_string());
+                    if let Some(failure) = failure.as_ref().filter(|_| failure != last) {
+                        log::warn!("Cluster: cannot watch the map, so it is read twice a second: {failure}");
+                    }
+                    last = failure;
+                    announce(String::new());
                     tokio::time::sleep_until(start + BETWEEN_WATCHES).await;
                 }
                 Self::Directory(path) => {
