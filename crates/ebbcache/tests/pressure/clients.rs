@@ -229,7 +229,8 @@ impl<'s> Crowd<'s> {
     fn stall(&self, mut random: SmallRng) {
         let (mut stalled, value) = (VecDeque::new(), "s".repeat(self.limit / 50));
         assert!(matches!(self.connect().call(["RPUSH", "bait", &value]), Value::Integer(_)));
-        while self.goes_on(&mut random, 400) {
+        // Each may keep much of the overdraft for seconds, so at a higher rate the queue would only grow.
+        while self.goes_on(&mut random, 2000) {
             let mut client = self.server.client();
             client.set_timeout(Duration::from_millis(200)).unwrap();
             let _ = client.try_send_raw(match random.random_range(0..4) {

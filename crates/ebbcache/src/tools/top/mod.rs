@@ -205,7 +205,8 @@ mod tests {
         let screen = |top: &Top, width, height| {
             let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
             terminal.draw(|frame| top.draw(frame)).unwrap();
-            terminal.backend().to_string()
+            // The test backend cannot print a screen without columns.
+            if width == 0 { String::new() } else { terminal.backend().to_string() }
         };
         let shown = screen(&top, 80, 24);
         for text in
