@@ -237,7 +237,10 @@ impl<'a> Query<'a> {
         const KEY_BYTES_PER_BYTE: usize = 10;
         const PER_KEY: usize = 48;
         let Some(collation) = keys.env.services.host.collation().filter(|_| self.store.is_none()) else {
-            return Ok(self.rank(texts().zip(0..).collect(), |a, b| a.0.cmp(&b.0)));
+            // The C library compares only as far as a zero byte.
+            let end = |text: &[u8]| text.iter().position(|&byte| byte == 0).filter(|_| self.store.is_none());
+            let compared = texts().map(|text| text.map(|text| &text[..end(text).unwrap_or(text.len())]));
+            return Ok(self.rank(compared.zip(0..).collect(), |a, b| a.0.cmp(&b.0)));
         };
         keys.env.reserve(texts().map(|text| PER_KEY + KEY_BYTES_PER_BYTE * text.map_or(0, <[u8]>::len)).sum())?;
         let sort_keys = texts().map(|text| text.map(|text| collation.sort_key(text)));

@@ -58,7 +58,8 @@ impl Drop for DirectReader {
 ///
 /// glommio's own stream would take a short write, which a disk that is filling up gives, for a whole one.
 pub struct DirectWriter<'f> {
-    direct: Rc<DmaFile>,
+    /// Until it is dropped.
+    direct: Option<Rc<DmaFile>>,
     /// The same file. It takes the last bytes, which are not a whole block, and any that the direct way did not.
     plain: &'f File,
     /// The buffer being filled, and its offset in the file.
@@ -81,7 +82,7 @@ impl<'f> DirectWriter<'f> {
         let executor = executor()?;
         let direct = Rc::new(executor.run(OpenOptions::new().write(true).dma_open(path))?);
         let buffer = direct.alloc_dma_buffer(BUFFER_LEN);
-        Ok(Self { direct, plain, buffer, filled: 0, offset: 0, writes: VecDeque::new(), executor })
+        Ok(Self { direct: Some(direct), plain, buffer, filled: 0, offset: 0, writes: VecDeque::new(), executor })
     }
 
     fn write_plainly(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
@@ -102,9 +103,10 @@ impl<'f> DirectWriter<'f> {
 
     fn submit(&mut self) -> io::Result<()> {
         let spare = if self.writes.len() >= IN_FLIGHT { self.complete()? } else { None };
-        let next = spare.unwrap_or_else(|| self.direct.alloc_dma_buffer(BUFFER_LEN));
+        let file = self.direct.clone().expect("it is open");
+        let next = spare.unwrap_or_else(|| file.alloc_dma_buffer(BUFFER_LEN));
         let (buffer, offset) = (Rc::new(std::mem::replace(&mut self.buffer, next)), self.offset);
-        let (file, bytes) = (self.direct.clone(), buffer.clone());
+        let bytes = buffer.clone();
         let write = async move { file.write_rc_at(bytes, offset).await.is_ok_and(|len| len == BUFFER_LEN) };
         self.executor.run(async {
             self.writes.push_back(Writing { buffer, offset, is_whole: glommio::spawn_local(write) });
@@ -112,6 +114,15 @@ impl<'f> DirectWriter<'f> {
         });
         (self.filled, self.offset) = (0, offset + BUFFER_LEN as u64);
         Ok(())
+    }
+}
+
+/// glommio closes a dropped file only while its executor runs, and an open one would keep its space on the disk.
+impl Drop for DirectWriter<'_> {
+    fn drop(&mut self) {
+        // The kernel must be done with the buffers, and with a file whose name the next snapshot will use.
+        self.writes.drain(..).for_each(|writing| _ = self.executor.run(writing.is_whole));
+        let _ = self.direct.take().map(|file| self.executor.run(file.close_rc()));
     }
 }
 
@@ -131,12 +142,5 @@ impl Write for DirectWriter<'_> {
             self.complete()?;
         }
         self.write_plainly(&self.buffer.as_bytes()[..self.filled], self.offset)
-    }
-}
-
-impl Drop for DirectWriter<'_> {
-    /// The kernel must be done with the buffers, and with a file whose name the next snapshot will use.
-    fn drop(&mut self) {
-        self.writes.drain(..).for_each(|write| _ = self.executor.run(write.is_whole));
     }
 }

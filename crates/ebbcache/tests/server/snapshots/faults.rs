@@ -98,3 +98,15 @@ fn with_hung_disk(change_every_key: impl FnOnce(&mut Client)) {
     fs::remove_file(temporary_path(&server)).unwrap();
     assert_eq!(strings_in(&save(&server)).len(), 10_000);
 }
+
+#[test]
+fn saving_and_loading_leave_no_file_open() {
+    let mut server = start("--shards 2");
+    fill(&mut server.client(), "key", 2000, 1000);
+    save(&server);
+    let mut client = restart(&mut server);
+    (0..3).for_each(|_| client.check("SAVE", "+OK"));
+    let files = std::fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap();
+    let targets: Vec<_> = files.filter_map(|file| std::fs::read_link(file.ok()?.path()).ok()).collect();
+    assert!(!targets.iter().any(|target| target.to_string_lossy().contains("dump.rdb")), "{targets:?}");
+}
