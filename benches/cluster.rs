@@ -10,7 +10,7 @@ use testkit::cluster::{ClusterClient, MapDirectory};
 use testkit::{PATIENCE, Port, Value, holds_within};
 
 const MODES: [Metric; 3] =
-    [Metric::lower("standalone", 3), Metric::lower("all slots", 3), Metric::lower("some slots", 3)];
+    [Metric::lower("standalone", 0), Metric::lower("all slots", 0), Metric::lower("some slots", 0)];
 const MOVE: Metric = Metric::lower("move ms", 0);
 const LONGEST_WRITE: Metric = Metric::lower("longest write ms", 1);
 
@@ -57,7 +57,7 @@ fn pin(map: &MapDirectory, slots: &str) {
     map.write("caches", "2");
 }
 
-/// CPU microseconds for a command. A node that lacks even one slot must work out that of every key.
+/// CPU nanoseconds for a command. A node that lacks even one slot must work out that of every key.
 fn speed(bench: &Bench, contender: &Contender, cell: &Cell) -> Result<Sample> {
     // So few that some slot has none, and that cache misses hide nothing.
     let (data, map) = (Dataset::strings(100_000, 16, 32), MapDirectory::new(1));

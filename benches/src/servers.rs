@@ -211,8 +211,12 @@ impl Running {
         };
         let mut server = place(&|| Server::spawn(command))?;
         holds_within(PATIENCE, || !server.is_running() || TcpStream::connect(server.address()).is_ok());
+        // A node of a cluster may have no slots yet.
+        let greeting = setup.directives.iter().any(|(name, _)| *name == "cluster-enabled").then_some("PING");
         let running = Self { contender: contender.clone(), server, tls, is_kept_full: false, replica: None };
-        running.connect(Transport::Tcp, None).with_context(|| format!("it did not start: {}", running.server.log()))?;
+        running
+            .connect(Transport::Tcp, greeting)
+            .with_context(|| format!("it did not start: {}", running.server.log()))?;
         Ok(running)
     }
 
