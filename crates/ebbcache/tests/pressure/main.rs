@@ -62,6 +62,8 @@ fn press(mib: usize, shards: usize, length: Duration, seed: u64) {
     let mut server = Server::spawn(|port, _| {
         let mut command = Command::new("sh");
         command.args(["-c", r#"echo $$ > "$0/cgroup.procs" && exec "$@""#]).arg(&group.path).arg(binary);
+        // On a crowded machine a hungry script can take seconds.
+        command.args(["--busy-reply-threshold", "0"]);
         // Jobs have no TTL, and so are never evicted.
         command.args(
             format!("--port {port} --bind 127.0.0.1 --shards {shards} --maxmemory-policy volatile-lru").split(' '),
