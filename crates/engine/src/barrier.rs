@@ -100,12 +100,12 @@ impl BarrierQueue {
         if !is_leased && !barrier.lift_if_overdue(|| runner.uptime()) {
             return None;
         }
-        let tokens = std::mem::take(tokens);
-        for &token in &tokens {
-            if let Some(deferral) = connections.get(token).and_then(|connection| connection.deferral.as_mut()) {
-                deferral.has_barrier = false;
-            }
-        }
+        let mut tokens = std::mem::take(tokens);
+        // A token may have passed to a new connection, whose requests came after the barrier.
+        tokens.retain(|&token| {
+            let deferral = connections.get(token).and_then(|connection| connection.deferral.as_mut());
+            deferral.is_some_and(|deferral| std::mem::take(&mut deferral.has_barrier))
+        });
         if barrier.is_reached() {
             self.last_wait = runner.uptime().saturating_sub(*set_at);
             (self.place, self.failures) = (None, if is_leased { 0 } else { self.failures + 1 });

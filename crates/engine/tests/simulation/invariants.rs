@@ -154,7 +154,8 @@ pub fn what_has_run_is_answered(clients: &[Client], reports: &[Report]) -> Check
 /// published after it had subscribed.
 pub fn messages_are_delivered_once(clients: &[Client], end: u64) -> Checked {
     for subscriber in clients.iter().filter(|client| matches!(client.role, Role::Subscriber)) {
-        let since = subscriber.history[1].answered.filter(|_| subscriber.left >= Some(end));
+        let is_subscribed = subscriber.history[1].reply.as_ref().is_some_and(|reply| !reply.is_error());
+        let since = subscriber.history[1].answered.filter(|_| subscriber.left >= Some(end) && is_subscribed);
         for publisher in clients {
             let publications = publications(publisher).into_iter();
             let published: Vec<_> = publications.clone().map(|(message, _)| Value::bulk(message)).collect();

@@ -20,7 +20,8 @@ use crate::{Checked, ensure, invariants, replay};
 pub type Coverage = BTreeMap<&'static str, usize>;
 
 const MAX_STEPS: u64 = 1_000_000;
-const MAX_NAPS: usize = 2000;
+/// Enough for the seconds after which waiters that hold up each other are refused.
+const MAX_NAPS: usize = 20_000;
 const FOR_EVER: Duration = Duration::from_secs(1 << 30);
 pub const STACK_WORDS: usize = 1 << 18;
 /// This client stays to the end.
@@ -33,6 +34,9 @@ pub fn simulate(seed: u64, fault: Option<Fault>) -> Checked<Coverage> {
         if fault.is_some() { Hardship::None } else { Hardship::choose(&mut random) },
     );
     let server = Server::new(&format!("shards {shards}\n{}", hardship.config(&mut random)), seed);
+    if std::env::var_os("SIMULATION_SEED").is_some() {
+        println!("seed {seed}: {shards} shards, {hardship:?}");
+    }
     let mut world = server.world.lock();
     (world.fault, world.reports) = (fault, Some(Vec::new()));
     world.pause_chance = Some([0.02, 0.2, 0.6][random.random_range(0..3)]);

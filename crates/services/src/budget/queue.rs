@@ -203,7 +203,8 @@ impl Queue {
         let is_sound = free + (total - before.bytes) - wanted - more_claim.min(room.max(0))
             >= -self.pool.overdraft.load(Relaxed) / 2;
         let is_stuck = loans == state.idle_loans && waited.min(now.saturating_sub(state.moved_at)) > DEADLOCK;
-        match may_borrow && is_sound {
+        // One that holds nothing could not end a deadlock by being refused, so it goes ahead.
+        match may_borrow && (is_sound || (is_stuck && held <= SMALL)) {
             true if more_claim > room.max(0) => Verdict::Other(Answer::MakeRoom(more_claim as usize)),
             true => Verdict::Lend(Loan { bytes: total, claim, ..before }),
             false if is_stuck && held > SMALL => Verdict::Other(Answer::Refused),
