@@ -62,7 +62,8 @@ pub enum Role {
     /// Reads and writes a few keys, alone and together.
     Strings {
         only_separable: bool,
-        /// All loops share one thread here, and so one interpreter, which a slow script keeps.
+        /// All loops share one thread here, and so one interpreter, which a slow script keeps. And whether a script got
+        /// OOM cannot be told once its client has hung up.
         has_scripts: bool,
     },
     /// Fills the memory and its own connection.
@@ -80,7 +81,8 @@ impl Role {
 
     /// Under a memory limit, the generator's commands could be refused where the single-threaded run has no reason to.
     pub fn new(kind: usize, random: &mut Random, hardship: Hardship) -> Self {
-        let (may_evict, has_scripts) = (hardship == Hardship::Eviction, hardship != Hardship::SlowScripts);
+        let (may_evict, has_scripts) =
+            (hardship == Hardship::Eviction, !matches!(hardship, Hardship::SlowScripts | Hardship::Scarcity));
         match kind {
             _ if hardship == Hardship::Scarcity && (kind == 0 || random.random_bool(0.6)) => Self::Hoarder,
             0 if matches!(hardship, Hardship::SlowScripts | Hardship::Pauses) => Self::Queues,
