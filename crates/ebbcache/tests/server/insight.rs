@@ -62,7 +62,7 @@ fn misses_are_told_apart_by_cause() {
     };
     for_keys(&mut client, 400, "SET evicted:# x EX 1000");
     client.run("CONFIG SET maxmemory 1");
-    client.run("SET room x");
+    client.run("SET room x EX 1000");
     assert!(holds_within(PATIENCE, || client.run("DBSIZE").integer() == 0));
     client.run("CONFIG SET maxmemory 64mb");
     for_keys(&mut client, 300, "SET expired:# x PX 1");

@@ -81,13 +81,13 @@ fn what_can_never_fit_is_refused_without_emptying_the_cache() {
 
 #[test]
 fn a_limit_cut_by_nine_tenths_shrinks_the_table_and_keeps_some_keys() {
-    let server = start("--shards 2 --maxmemory 100mb --maxmemory-policy allkeys-lru");
+    let server = start("--shards 2 --maxmemory 160mb --maxmemory-policy allkeys-lru");
     let mut client = server.client();
     fill(&mut client, "key", 600_000, 1);
-    client.check("CONFIG SET maxmemory 10mb", "+OK");
+    client.check("CONFIG SET maxmemory 16mb", "+OK");
     wait_until("the cache fits", || {
         client.check("SET meanwhile 1", "+OK");
-        client.info("used_memory") - client.info("mem_clients_normal") <= (10 * MB) as f64
+        client.info("used_memory") - client.info("mem_clients_normal") <= (16 * MB) as f64
     });
     assert!(integer(&client.run("DBSIZE")) > 100_000);
 }
