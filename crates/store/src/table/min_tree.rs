@@ -1,5 +1,7 @@
 //! The earliest of many deadlines, kept up to date in O(log n).
 
+use arrayvec::ArrayVec;
+
 use crate::Deadline;
 
 /// A complete binary tree in an array: the root at 1, and the leaves in the second half.
@@ -18,13 +20,21 @@ impl MinTree {
         self.nodes.get(1).copied().unwrap_or(Deadline::NEVER)
     }
 
-    /// The leaf that holds the earliest deadline.
-    pub fn earliest_leaf(&self) -> usize {
-        let mut node = 1;
-        while node < self.leaves() {
-            node = 2 * node + usize::from(self.nodes[2 * node + 1] < self.nodes[2 * node]);
+    /// Up to `MOST` of the leaves that hold the earliest deadline, which must be set.
+    pub fn earliest_leaves<const MOST: usize>(&self) -> ArrayVec<usize, MOST> {
+        let (mut found, mut forks) = (ArrayVec::new(), ArrayVec::<usize, { usize::BITS as usize }>::new());
+        forks.push(1);
+        while let Some(mut node) = forks.pop().filter(|_| !found.is_full()) {
+            while node < self.leaves() {
+                let [left, right] = [2 * node, 2 * node + 1].map(|child| self.nodes[child] == self.nodes[1]);
+                if left && right {
+                    forks.push(2 * node + 1);
+                }
+                node = 2 * node + usize::from(!left);
+            }
+            found.push(node - self.leaves());
         }
-        node - self.leaves()
+        found
     }
 
     #[inline]
@@ -43,7 +53,10 @@ impl MinTree {
         self.nodes[node] = deadline;
         while node > 1 {
             node /= 2;
-            self.nodes[node] = self.nodes[2 * node].min(self.nodes[2 * node + 1]);
+            let earliest = self.nodes[2 * node].min(self.nodes[2 * node + 1]);
+            if std::mem::replace(&mut self.nodes[node], earliest) == earliest {
+                break;
+            }
         }
     }
 

@@ -8,6 +8,7 @@
 //! extends or drops a TTL skip the index altogether.
 
 mod bounds;
+mod due;
 mod min_tree;
 mod resize;
 mod segment;
@@ -22,9 +23,9 @@ use walk::Hand;
 use crate::arena::Handle;
 use crate::entries::Entries;
 use crate::layout::Header;
-use crate::pages::{PageSize, prefetch};
+use crate::pages::PageSize;
 use crate::snapshot::Unsaved;
-use crate::{Deadline, KeyHash, UnixMillis};
+use crate::{Deadline, KeyHash};
 
 /// Where an entry is. Removing other keys leaves it valid; inserting one, or shrinking the table, does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -179,46 +180,6 @@ impl Table {
     #[inline]
     pub fn earliest(&self) -> Deadline {
         self.earliest.earliest()
-    }
-
-    /// Reports the due entries of a few buckets in the segment that has waited longest. They stay in the table but
-    /// leave the index: the caller must remove each, or call `keep_scheduled`.
-    pub fn take_due(&mut self, now: UnixMillis, entries: &Entries, mut report: impl FnMut(Position)) {
-        const BUCKETS_AT_ONCE: usize = 16;
-        let index = self.earliest.earliest_leaf();
-        let segment = &mut self.segments[index];
-        let mut bounds = segment.bounds.take().expect("a segment in the tree has bounds");
-        let buckets = segment.buckets();
-        let due_buckets = bounds.take_due(now, BUCKETS_AT_ONCE);
-        due_buckets.clone().for_each(|bucket| prefetch(&buckets[bucket]));
-        for bucket in due_buckets.clone().map(|bucket| &buckets[bucket]) {
-            bucket.volatile().for_each(|slot| entries.arena.prefetch(bucket.handle(slot)));
-        }
-        for bucket in due_buckets {
-            let mut earliest = Deadline::NEVER;
-            for slot in buckets[bucket].volatile() {
-                let handle = buckets[bucket].handle(slot);
-                let due = entries.header(handle).due();
-                if due.has_passed(now) {
-                    report(Position::new(index, (Cell::new(bucket, slot), handle)));
-                } else {
-                    earliest = earliest.min(due);
-                }
-            }
-            if earliest.is_set() {
-                bounds.lower(bucket, earliest);
-            }
-        }
-        segment.bounds = Some(bounds);
-        let earliest = segment.earliest();
-        if !earliest.is_set() {
-            segment.bounds = None;
-            self.segments_with_bounds -= 1;
-        }
-        self.earliest.set(index, earliest);
-        if self.earliest().has_passed(now) {
-            self.segments[self.earliest.earliest_leaf()].bounds.iter().for_each(Bounds::prefetch_all);
-        }
     }
 
     pub fn keep_scheduled(&mut self, position: Position, entries: &Entries) {
