@@ -273,7 +273,7 @@ impl<'a> Context<'a> {
         if is_read && caller.tracking.contains(TrackingFlags::REMEMBER_READS) {
             let env = self.keys.env;
             call.for_each_key(&env.services.hasher, |key| {
-                self.keys.shard(key.hash).observers.readers.remember(&env, key.name, caller.client);
+                self.keys.shard(key.hash).observers.readers.remember(&env, key, caller.client);
             });
         }
         if let Some(session) = session.filter(|_| is_outermost && call.command.parent() != Some("client")) {

@@ -97,7 +97,7 @@ fn run_simple(runner: &mut Runner, batch: &Batch, lane: &mut Lane) -> Duration {
     let Some((exceptions, mut call)) = exceptions
         .and_then(|flags| Some((flags, simple_call(batch, requests.get(first), flags, (&server.services, session))?)))
     else {
-        batch.prefetch(&runner.leased().0[0].store, first);
+        batch.prefetch(&runner.leased().0[0], first);
         return Duration::ZERO;
     };
     let (reply_limit, is_tracking) = (connection.reply_limit(), !session.tracking.is_empty());
@@ -106,7 +106,7 @@ fn run_simple(runner: &mut Runner, batch: &Batch, lane: &mut Lane) -> Duration {
     }
     let mut cx = Context::new(server, runner.keyspace(session.caller()), &mut connection.reply, call.command);
     loop {
-        batch.prefetch(&cx.keys.shards[0].store, next);
+        batch.prefetch(&cx.keys.shards[0], next);
         let (client, request) = (session.client.id.0, session.requests + (next - first) as u64);
         server.services.observe(|| Moment::Run { client, request, at: cx.keys.env.position() });
         match cx.try_run(None, call) {

@@ -21,8 +21,9 @@ const MAX_REQUESTS: usize = 2048;
 const BYTES: usize = 512 << 10;
 /// After this long a parked batch no longer leaves its parts to their owners, and lets go of the lanes that it can.
 pub const OVERDUE: Duration = Duration::from_millis(1);
-/// How many turns without other work a loop looks at what it waits for, before it sleeps until it is rung.
-const IDLE_TURNS: u32 = 8;
+/// How many turns without other work a loop gives the owners of the shards that it waits for. It then runs what it can
+/// itself, and sleeps until it is rung.
+const IDLE_TURNS: u32 = 16;
 /// How many finished batches are kept for their buffers.
 const MAX_SPARE: usize = 4;
 
@@ -126,7 +127,7 @@ impl Dispatcher {
         while let Some(job) = self.parked.get_mut(index) {
             let is_overdue = uptime >= job.split_at + OVERDUE;
             if !is_overdue || is_look_due {
-                job.help(runner, is_idle || is_overdue);
+                job.help(runner, is_overdue || (is_idle && self.idle_turns >= IDLE_TURNS - 1));
             }
             if !job.is_waiting() {
                 let job = self.parked.remove(index);
@@ -207,8 +208,8 @@ impl Dispatcher {
             before_requests(runner, connections, &mut self.errands, &mut connection, uptime);
             let lane = Lane::enter(batch, connection, &runner.env());
             bytes += lane.parsed_bytes();
+            runner.note_traffic(lane.parsed_bytes());
             job.lanes.push(lane);
-            runner.run_inbox();
         }
         self.bytes_served += bytes;
         job
@@ -223,8 +224,9 @@ impl Dispatcher {
             runner.release();
             let batch = own(&mut job.batch);
             for lane in job.lanes.extract_if(.., |lane| !lane.has_next()) {
+                let unsent = lane.connection.unsent();
                 after_requests(runner, connections, &mut self.errands, lane.leave(batch), uptime);
-                runner.run_inbox();
+                runner.note_traffic(unsent);
             }
             if job.lanes.is_empty() {
                 batch.sources.iter_mut().for_each(|source| source.give_back(&mut connections.pool));

@@ -106,8 +106,9 @@ impl Job {
 
     /// Runs its parts on the shards whose owners are asleep, or if it `insists` on all that are free.
     pub fn help(&self, runner: &mut Runner, insists: bool) {
-        for id in self.plan.pending(&self.batch) {
-            if insists || runner.is_unattended(id) {
+        for (index, &id) in self.plan.shards.iter().enumerate() {
+            // A look at a part takes a cache line from its owner.
+            if (insists || runner.is_unattended(id)) && !self.batch.has_run(index) {
                 runner.run_parts(id);
             }
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use commands::waking::serve_ready;
-use keyspace::order::{Barrier, Cursor, Next, Work};
+use keyspace::order::{Barrier, Cursor, Group, Progress, Taken, Work};
 use keyspace::{Caller, Keyspace, Lease, ShardSet};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
@@ -14,8 +14,13 @@ use services::{Env, Local, Moment, Position, Services, ShardId};
 use settings::Settings;
 use store::UnixMillis;
 
-use crate::batch::PartRef;
+use crate::batch::{Lookahead, PartRef};
 use crate::engine::Engine;
+
+/// A system call takes about as long as moving this many bytes with it.
+const CALL_BYTES: usize = 16 << 10;
+/// A few parts gather in the inbox during this many calls. They cost much less together than one by one.
+const CALLS_BETWEEN_LOOKS: usize = 8;
 
 /// What an [`Env`] borrows from.
 struct View<'e> {
@@ -36,8 +41,13 @@ impl View<'_> {
 
     #[inline]
     fn stand_at(&mut self, cursor: &Cursor) {
-        self.now = cursor.now();
-        self.local.ticket.set(cursor.ticket());
+        self.move_to(cursor.ticket(), cursor.now());
+    }
+
+    #[inline]
+    fn move_to(&mut self, ticket: u64, now: UnixMillis) {
+        self.now = now;
+        self.local.ticket.set(ticket);
         self.local.outbox.get_mut().rank = Position::AFTER;
     }
 }
@@ -55,6 +65,8 @@ pub struct Runner<'e> {
     leases: Vec<Lease>,
     is_at_barrier: bool,
     has_run_parts: bool,
+    /// About the bytes that it could have moved in the system calls since it last looked at its inbox.
+    traffic: usize,
 }
 
 impl<'e> Runner<'e> {
@@ -74,6 +86,7 @@ impl<'e> Runner<'e> {
             leases: Vec::new(),
             is_at_barrier: false,
             has_run_parts: false,
+            traffic: 0,
         };
         runner.tick();
         runner
@@ -251,19 +264,21 @@ impl<'e> Runner<'e> {
         self.refresh_settings();
         let (end, mut has_arrived) = (self.cursor.ticket(), true);
         for shard in &mut self.leases {
-            let id = shard.id;
-            loop {
+            let (id, mut progress) = (shard.id, Progress::Partway);
+            while progress == Progress::Partway {
                 let (uptime, ring) = (|| services.host.uptime(), |publisher| services.ring(publisher));
-                match engine.inboxes.next(id, &mut shard.cursor, end, uptime, ring) {
-                    Next::Part(part) => {
-                        self.view.stand_at(&shard.cursor);
-                        self.has_run_parts = true;
-                        part.run(&engine.server, shard, self.view.env(), self.home, &mut self.unserved);
-                    }
-                    Next::Stopped => break has_arrived = false,
-                    Next::CaughtUp if id == self.home => break self.cursor.forget(id),
-                    Next::CaughtUp => break,
+                let mut group = Group::new();
+                progress = engine.inboxes.take((id, &mut shard.cursor), end, &mut group, uptime, ring);
+                self.has_run_parts |= !group.is_empty();
+                let mut lookahead = Lookahead::new(&mut group, self.home);
+                while let Some(Taken { part, ticket, now }) = lookahead.next_part() {
+                    self.view.move_to(ticket, now);
+                    part.run(&engine.server, shard, self.view.env(), &mut lookahead, &mut self.unserved);
                 }
+            }
+            has_arrived &= progress == Progress::CaughtUp;
+            if progress == Progress::CaughtUp && id == self.home {
+                self.cursor.forget(id);
             }
             if has_arrived {
                 shard.store.set_time(self.cursor.now());
@@ -285,9 +300,19 @@ impl<'e> Runner<'e> {
     /// Runs the parts that other loops have published for this one's shard. Nothing may be leased.
     #[inline]
     pub fn run_inbox(&mut self) {
+        self.traffic = 0;
         self.cursor.catch_up();
         if self.cursor.has_passed_part_for(self.home) {
             self.run_parts(self.home);
+        }
+    }
+
+    /// Call it after reading or writing a connection, with nothing leased. It runs the inbox every few times.
+    #[inline]
+    pub fn note_traffic(&mut self, bytes: usize) {
+        self.traffic += CALL_BYTES + bytes;
+        if self.traffic >= CALLS_BETWEEN_LOOKS * CALL_BYTES {
+            self.run_inbox();
         }
     }
 

@@ -2,11 +2,16 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use smallvec::SmallVec;
-
+use indexmap::map::RawEntryApiV1;
+use indexmap::map::raw_entry_v1::RawEntryMut;
 use services::clients::ClientId;
 use services::tracking::Mode;
 use services::{Env, Map};
+use smallvec::SmallVec;
+use store::pages::{prefetch, prefetch_start};
+use store::{KeyHash, PREFETCHED};
+
+use crate::key::Key;
 
 /// The memory of a key besides its name, and of each of its readers, with the slack of their containers.
 const PER_KEY: usize = 96;
@@ -23,6 +28,7 @@ type Ids = SmallVec<[ClientId; 2]>;
 pub struct Readers {
     /// The client whose command is running, if it does not want to hear of its own changes.
     pub author: Option<ClientId>,
+    /// By each key's [`KeyHash`], not by its own hasher.
     table: Map<Name, Ids>,
     items: usize,
     bytes: usize,
@@ -55,11 +61,23 @@ impl Readers {
         }
     }
 
-    pub fn remember(&mut self, env: &Env, key: &[u8], reader: ClientId) {
-        let index = self.table.get_index_of(key).unwrap_or_else(|| {
-            self.account(1, key.len() as isize, 0);
-            self.table.insert_full(key.into(), Ids::new()).0
-        });
+    /// Overlaps the cache misses of looking up these keys.
+    #[inline]
+    pub fn prefetch(&self, hashes: impl Iterator<Item = KeyHash>) {
+        if self.items > 0 {
+            let likely = |hash: KeyHash| Some(self.table.raw_entry_v1().from_hash(hash.bits(), |_| true)?.1);
+            let lists: SmallVec<[_; PREFETCHED]> = hashes.filter_map(likely).inspect(|&ids| prefetch(ids)).collect();
+            lists.into_iter().for_each(|ids| prefetch_start(ids));
+        }
+    }
+
+    pub fn remember(&mut self, env: &Env, key: Key, reader: ClientId) {
+        let entry = self.table.raw_entry_mut_v1().from_hash(key.hash.bits(), |name| **name == *key.name);
+        let index = entry.index();
+        if let RawEntryMut::Vacant(entry) = entry {
+            entry.insert_hashed_nocheck(key.hash.bits(), key.name.into(), Ids::new());
+            self.account(1, key.name.len() as isize, 0);
+        }
         let ids = &mut self.table[index];
         if let Err(place) = ids.binary_search(&reader) {
             ids.insert(place, reader);
@@ -74,7 +92,8 @@ impl Readers {
             let pending = &mut *env.local.changed_keys.borrow_mut();
             env.services.tracking.registry().prefixes.note(env, pending, key, author);
         }
-        if let Some(index) = self.table.get_index_of(key) {
+        let hash = env.services.hasher.hash(key).bits();
+        if let Some(index) = self.table.raw_entry_v1().index_from_hash(hash, |name| **name == *key) {
             self.give_up(env, index, author);
         }
     }

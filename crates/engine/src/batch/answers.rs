@@ -6,9 +6,10 @@ use resp::number::parse_integer;
 use resp::{Mark, Reply};
 use services::stats::Counters;
 use smallvec::SmallVec;
+use store::pages::{prefetch_start, prefetch_to_write};
 
 use super::Batch;
-use super::part::{Cut, Part};
+use super::part::{Cut, Output};
 use super::plan::{Plan, Route, Share};
 
 type Routes<'a> = std::slice::Iter<'a, Route>;
@@ -17,15 +18,20 @@ type Routes<'a> = std::slice::Iter<'a, Route>;
 pub struct Answers<'a> {
     batch: &'a Batch,
     routes: &'a [Route],
-    parts: SmallVec<[Option<MutexGuard<'a, Part>>; 32]>,
+    parts: SmallVec<[Option<MutexGuard<'a, Output>>; 32]>,
     counters: &'a Counters,
     has_cuts: bool,
 }
 
 impl<'a> Answers<'a> {
     pub fn new(batch: &'a Batch, plan: &'a Plan, counters: &'a Counters) -> Self {
-        let parts = batch.parts[..plan.shards.len()].iter().map(|it| it.is_done().then(|| it.part.lock()));
-        let parts: SmallVec<[_; 32]> = parts.collect();
+        let parts = &batch.parts[..plan.shards.len()];
+        prefetch_to_write(parts.as_ptr(), size_of_val(parts));
+        let parts: SmallVec<[_; 32]> = parts.iter().map(|it| it.is_done().then(|| it.output.lock())).collect();
+        for Output { replies, ends, .. } in parts.iter().flatten().map(|output| &**output) {
+            prefetch_start(ends);
+            prefetch_start(replies.between(Mark::default(), replies.mark()));
+        }
         let has_cuts = parts.iter().flatten().any(|part| !part.cuts.is_empty());
         Self { batch, routes: &plan.routes, parts, counters, has_cuts }
     }
@@ -50,10 +56,11 @@ impl<'a> Answers<'a> {
         waiting.sort_unstable();
         waiting.dedup_by_key(|(part, _)| *part);
         let lock = |&(part, index): &(usize, usize)| {
-            Some((self.batch.parts[part].part.try_lock().filter(|part| part.ends.is_empty())?, index))
+            let part = &self.batch.parts[part];
+            Some((part.output.try_lock().filter(|output| output.ends.is_empty())?, part.steps[index].request))
         };
         let Some(mut parts) = waiting.iter().map(lock).collect::<Option<Vec<_>>>() else { return false };
-        let Some(request) = parts.iter().map(|(part, index)| part.steps[*index].request).min() else { return true };
+        let Some(request) = parts.iter().map(|&(_, request)| request).min() else { return true };
         let source = self.batch.requests[request as usize].source;
         let may_cut = request >= self.batch.sources[usize::from(source)].cuttable_from;
         if may_cut {

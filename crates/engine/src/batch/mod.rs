@@ -3,6 +3,7 @@
 mod answers;
 mod part;
 mod plan;
+mod prefetch;
 
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
@@ -11,14 +12,15 @@ pub use answers::Answers;
 use commands::{Call, Command, TABLE};
 use keyspace::Caller;
 use parking_lot::Mutex;
+use part::Part;
 pub use part::PartRef;
-use part::SharedPart;
 pub use plan::{Allowance, Plan, Share, may_split};
+pub use prefetch::Lookahead;
 use resp::{Limits, Parser, ProtocolError, Span};
 use services::ShardId;
 use services::outbox::Outbox;
 use services::words::Words;
-use store::{Db, KeyHash, KeyHasher, PREFETCHED, Store};
+use store::{Db, KeyHash, KeyHasher};
 
 use crate::connection::{Input, Pool};
 
@@ -68,19 +70,21 @@ impl Source {
     }
 }
 
+/// What every shard writes comes first, beside the counts of its `Arc`, and apart from what they only read.
 #[derive(Default)]
+#[repr(C)]
 pub struct Batch {
-    pub sources: Vec<Source>,
-    pub requests: Vec<Request>,
-    spans: Vec<Span>,
-    unquoted: Vec<u8>,
-    // The rest belongs to the split under way.
-    parts: Vec<SharedPart>,
-    publisher: ShardId,
     /// The parts that have not finished.
     remaining: AtomicUsize,
     /// What the parts have published, if the order of that could be seen.
     messages: Option<Mutex<Outbox>>,
+    publisher: ShardId,
+    /// Of the split under way.
+    parts: Vec<Part>,
+    pub sources: Vec<Source>,
+    pub requests: Vec<Request>,
+    spans: Vec<Span>,
+    unquoted: Vec<u8>,
 }
 
 /// What a connection may add to a batch.
@@ -177,31 +181,9 @@ impl Batch {
         &self.sources[usize::from(request.source)]
     }
 
-    /// Prefetches for the requests after this one, where one store holds all keys.
-    #[inline(always)]
-    pub fn prefetch(&self, store: &Store, index: usize) {
-        self.prefetch_among(store, &self.requests, index, |request| (request.db, request.hash, request));
-    }
-
-    /// Call it before running each of `items` in turn.
-    #[inline(always)]
-    fn prefetch_among<'a, T>(
-        &'a self,
-        store: &Store,
-        items: &'a [T],
-        index: usize,
-        target: impl Fn(&'a T) -> (Db, KeyHash, &'a Request) + Clone,
-    ) {
-        if index.is_multiple_of(PREFETCHED) && items.len() > index + 1 {
-            self.prefetch_group(store, items[index..].iter().take(PREFETCHED).map(target));
-        }
-    }
-
-    #[inline(never)]
-    fn prefetch_group<'a>(&self, store: &Store, targets: impl Iterator<Item = (Db, KeyHash, &'a Request)> + Clone) {
-        Store::prefetch(targets.clone().map(|(db, hash, _)| (store, db, hash)));
-        store.prefetch_elements(targets.filter_map(|(db, hash, request)| {
-            Some((db, hash, self.words(request).get(request.command?.element?.into())?))
-        }));
+    /// Whether the part at `index` of the split under way has.
+    #[inline]
+    pub fn has_run(&self, index: usize) -> bool {
+        self.parts[index].is_done()
     }
 }

@@ -15,10 +15,11 @@ use services::budget::SMALL;
 use services::error::{Error, Result};
 use services::spec::Flags;
 use services::words::Words;
-use services::{Env, Position, ShardId};
+use services::{Env, Position};
+use store::pages::prefetch_to_write;
 use store::{Db, KeyHash};
 
-use super::Batch;
+use super::{Batch, Lookahead};
 
 /// A connection with this many bytes of replies in one part has to read them first.
 const MAX_REPLIES: usize = 1 << 20;
@@ -56,6 +57,7 @@ pub struct Step {
     /// For a piece: its words, after one that stands for the command's name.
     pub piece: Option<(u8, std::num::NonZeroU16)>,
     pub db: Db,
+    pub source: u16,
     pub hash: KeyHash,
 }
 
@@ -67,28 +69,30 @@ pub struct Cut {
 }
 
 #[derive(Default)]
-pub struct Part {
-    pub steps: Vec<Step>,
+pub struct Output {
     pub replies: Reply,
     /// Where each step's reply ends.
     pub ends: Vec<Mark>,
     pub cuts: Vec<Cut>,
 }
 
+/// Its neighbours are written by other cores, so it shares no cache line with them.
 #[derive(Default)]
-pub struct SharedPart {
-    pub part: Mutex<Part>,
+#[repr(align(64))]
+pub struct Part {
+    pub steps: Vec<Step>,
+    pub output: Mutex<Output>,
     pub is_done: AtomicBool,
 }
 
-impl SharedPart {
+impl Part {
     #[inline]
     pub fn is_done(&self) -> bool {
         self.is_done.load(Acquire)
     }
 
     pub fn trim(&mut self, kept: usize) {
-        let replies = &mut self.part.get_mut().replies;
+        let replies = &mut self.output.get_mut().replies;
         if replies.heap_bytes() > kept { *replies = Reply::default() } else { replies.clear() }
     }
 }
@@ -100,12 +104,17 @@ pub struct PartRef {
 }
 
 impl PartRef {
-    /// `env` stands at the batch's ticket, on the loop `runner`.
-    pub fn run(self, server: &Server, shard: &mut Lease, env: Env, runner: ShardId, unserved: &mut ShardSet) {
-        let (batch, services) = (&*self.batch, env.services);
-        let shared = &batch.parts[self.index];
+    #[inline]
+    pub(super) fn part(&self) -> &Part {
+        &self.batch.parts[self.index]
+    }
+
+    /// `env` stands at the batch's ticket.
+    pub fn run(self, server: &Server, shard: &mut Lease, env: Env, lookahead: &mut Lookahead, unserved: &mut ShardSet) {
+        let (batch, services, runner) = (&*self.batch, env.services, lookahead.runner);
         shard.store.set_time(env.now);
-        let count = run_steps(server, batch, &mut shared.part.lock(), shard, env, unserved) as u64;
+        prefetch_to_write(&batch.remaining, 1);
+        let count = run_steps(server, &self, shard, env, lookahead, unserved) as u64;
         shard.stats.commands += count;
         shard.stats.own_commands += if runner == shard.id { count } else { 0 };
         env.local.outbox.borrow_mut().rank = Position::AFTER;
@@ -120,7 +129,7 @@ impl PartRef {
             Some(messages) => messages.lock().merge(env.local.outbox.borrow_mut().take()),
             None => server.journal.flush(&env),
         }
-        shared.is_done.store(true, Release);
+        self.part().is_done.store(true, Release);
         if batch.remaining.fetch_sub(1, AcqRel) == 1 {
             if let Some(messages) = &batch.messages {
                 server.journal.finish_batch(&env, std::mem::take(&mut messages.lock()));
@@ -138,19 +147,19 @@ impl PartRef {
 #[inline(never)]
 fn run_steps(
     server: &Server,
-    batch: &Batch,
-    part: &mut Part,
+    part: &PartRef,
     shard: &mut Lease,
     env: Env,
+    lookahead: &mut Lookahead,
     unserved: &mut ShardSet,
 ) -> usize {
-    let Part { steps, replies, ends, cuts } = part;
+    let (batch, steps, mut output) = (&*part.batch, &part.part().steps, part.part().output.lock());
+    let Output { replies, ends, cuts } = &mut *output;
     let keys = Keyspace::new(std::slice::from_mut(shard), env, Caller::default());
     let mut cx = Context::new(server, keys, replies, &commands()[0]);
     let (mut source, mut source_start, mut cut_at, mut count) = (None, 0, u32::MAX, 0);
     for (index, step) in steps.iter().enumerate() {
-        let target = |step: &Step| (step.db, step.hash, &batch.requests[step.request as usize]);
-        batch.prefetch_among(&cx.keys.shards[0].store, steps, index, target);
+        lookahead.before_step(&cx.keys.shards[0], batch, &steps[index..]);
         let request = &batch.requests[step.request as usize];
         if source != Some(request.source) {
             (source, source_start, cx.keys.caller) =

@@ -16,7 +16,6 @@ use keyspace::order::Work;
 use resp::Reply;
 use services::spec::{Flags, Place};
 use services::{Env, ShardId};
-use store::{Db, KeyHash};
 
 use super::part::{PartRef, Rank, Step};
 use super::{Batch, Request};
@@ -292,9 +291,10 @@ impl Plan {
 
     #[inline(always)]
     fn add_call(&mut self, scope: &Scope, request: usize, call: Call, shape: Shape, rank: &mut Rank) {
-        let (services, db) = (&scope.server.services, scope.session.db);
-        let mut add = |plan: &mut Self, id, hash, piece| {
-            plan.add_step(id, request, db, hash, piece, *rank);
+        let (services, db, source) = (&scope.server.services, scope.session.db, scope.batch.requests[request].source);
+        let mut add = |plan: &mut Self, id, hash, words: Option<Range<usize>>| {
+            let piece = words.and_then(|words| Some((words.len() as u8, NonZeroU16::new(words.end as u16)?)));
+            plan.add_step(id, Step { request: request as u32, rank: *rank, piece, db, source, hash });
             rank.0 += 1;
         };
         let merge = || call.command.merge.expect("only what merges has pieces");
@@ -315,15 +315,7 @@ impl Plan {
     }
 
     #[inline(always)]
-    fn add_step(
-        &mut self,
-        id: ShardId,
-        request: usize,
-        db: Db,
-        hash: KeyHash,
-        piece: Option<Range<usize>>,
-        rank: Rank,
-    ) {
+    fn add_step(&mut self, id: ShardId, step: Step) {
         let part = &mut self.part_of_shard[id.index()];
         if *part == NO_PART {
             *part = self.shards.len() as u16;
@@ -332,23 +324,22 @@ impl Plan {
         }
         let steps = &mut self.steps[usize::from(*part)];
         self.routes.push(Route::Step { part: *part, index: steps.len() as u32 });
-        let piece = piece.and_then(|words| Some((words.len() as u8, NonZeroU16::new(words.end as u16)?)));
-        steps.push(Step { request: request as u32, rank, piece, db, hash });
+        steps.push(step);
     }
 
     /// Moves the steps into the batch's parts.
     pub fn install(&mut self, batch: &mut Batch, env: &Env, publisher: ShardId, is_journaled: bool) {
         batch.parts.resize_with(batch.parts.len().max(self.shards.len()), Default::default);
-        for (shared, steps) in batch.parts.iter_mut().zip(&mut self.steps).take(self.shards.len()) {
-            let part = shared.part.get_mut();
+        for (part, steps) in batch.parts.iter_mut().zip(&mut self.steps).take(self.shards.len()) {
             std::mem::swap(&mut part.steps, steps);
-            part.ends.clear();
-            part.cuts.clear();
-            part.replies.clear();
-            if !part.replies.is_metered() {
-                part.replies = Reply::metered(part.replies.protocol, env.local.reservation());
+            let output = part.output.get_mut();
+            output.ends.clear();
+            output.cuts.clear();
+            output.replies.clear();
+            if !output.replies.is_metered() {
+                output.replies = Reply::metered(output.replies.protocol, env.local.reservation());
             }
-            *shared.is_done.get_mut() = false;
+            *part.is_done.get_mut() = false;
         }
         (batch.publisher, *batch.remaining.get_mut()) = (publisher, self.shards.len());
         batch.messages = is_journaled.then(Default::default);
@@ -376,10 +367,5 @@ impl Plan {
             (0..requests).for_each(|_| visit(Rank::first_of(request).0));
             request += requests;
         }
-    }
-
-    /// The shards whose parts have yet to run.
-    pub fn pending<'a>(&'a self, batch: &'a Batch) -> impl Iterator<Item = ShardId> + 'a {
-        self.shards.iter().zip(&batch.parts).filter(|(_, part)| !part.is_done()).map(|(&id, _)| id)
     }
 }

@@ -7,6 +7,9 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use services::ShardId;
+use smallvec::SmallVec;
+use store::UnixMillis;
+use store::pages::prefetch_to_write;
 
 use super::log::{Cursor, Entry};
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex};
@@ -76,18 +79,52 @@ struct Posted<P> {
     has_arrived: bool,
 }
 
-pub enum Next<P> {
-    /// The shard's cursor is now at its ticket.
-    Part(P),
-    /// The shard stands at a barrier.
+/// A part, with its place in the order.
+pub struct Taken<P> {
+    pub part: P,
+    pub ticket: u64,
+    pub now: UnixMillis,
+}
+
+/// A shard takes up to this many parts at once, so that the cache lines which they need from other cores travel together.
+const GROUP: usize = 8;
+
+pub type Group<P> = SmallVec<[Taken<P>; GROUP]>;
+
+/// Where a shard is once it has run the parts that it has taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    /// It may have more.
+    Partway,
+    /// At a barrier.
     Stopped,
     CaughtUp,
 }
 
-type Queue<P> = CachePadded<Mutex<VecDeque<Posted<P>>>>;
+/// It seldom holds more than one item, which then shares a cache line with the lock.
+struct Queue<P> {
+    front: Option<Posted<P>>,
+    rest: VecDeque<Posted<P>>,
+}
+
+impl<P> Queue<P> {
+    fn push_back(&mut self, posted: Posted<P>) {
+        if self.front.is_none() { self.front = Some(posted) } else { self.rest.push_back(posted) }
+    }
+
+    fn pop_back(&mut self) -> Option<Posted<P>> {
+        self.rest.pop_back().or_else(|| self.front.take())
+    }
+
+    fn pop_front(&mut self) -> Option<Posted<P>> {
+        std::mem::replace(&mut self.front, self.rest.pop_front())
+    }
+}
+
+type SharedQueue<P> = CachePadded<Mutex<Queue<P>>>;
 
 /// One loop's queues, made when it first publishes.
-type Row<P> = OnceLock<Box<[Queue<P>]>>;
+type Row<P> = OnceLock<Box<[SharedQueue<P>]>>;
 
 /// A queue from each loop to each shard, so that no lock is shared by more than two.
 pub struct Inboxes<P>(Box<[Row<P>]>);
@@ -98,9 +135,15 @@ impl<P> Inboxes<P> {
     }
 
     #[inline]
-    fn queue(&self, publisher: ShardId, shard: ShardId) -> &Queue<P> {
-        let new = || (0..self.0.len()).map(|_| Mutex::new(VecDeque::new()).into()).collect();
-        &self.0[publisher.index()].get_or_init(new)[shard.index()]
+    fn queue(&self, publisher: ShardId, shard: ShardId) -> &SharedQueue<P> {
+        let empty = |_| Mutex::new(Queue { front: None, rest: VecDeque::new() }).into();
+        &self.0[publisher.index()].get_or_init(|| (0..self.0.len()).map(empty).collect())[shard.index()]
+    }
+
+    /// Taking a lock waits for its cache line and holds up all that follows, so the lines are asked for beforehand.
+    #[inline]
+    fn prefetch(&self, publisher: ShardId, shard: ShardId) {
+        prefetch_to_write(self.queue(publisher, shard), size_of::<Mutex<Queue<P>>>());
     }
 
     /// Gives one ticket to work for these shards, if `may` holds at that place. The cursor is then at that ticket.
@@ -113,6 +156,7 @@ impl<P> Inboxes<P> {
         may: impl Fn() -> bool,
     ) -> bool {
         let mut entry = Entry::batch(publisher, is_journaled);
+        shards.iter().for_each(|&shard| self.prefetch(publisher, shard));
         for (index, &shard) in shards.iter().enumerate() {
             let posted = Posted { after: cursor.ticket(), work: work(index), has_arrived: false };
             self.queue(publisher, shard).lock().push_back(posted);
@@ -125,29 +169,38 @@ impl<P> Inboxes<P> {
         is_published
     }
 
-    /// Moves a shard's cursor towards the ticket `end`, which the caller has seen, as far as its next part. If the shard
-    /// is the last to come to a barrier, `ring` is called for the loop that waits for it.
+    /// Moves a shard's cursor towards the ticket `end`, which the caller has seen, and puts its next parts into the empty
+    /// `group`. The caller must run them before it lets go of the shard. If the shard is the last to come to a barrier,
+    /// `ring` is called for the loop that waits for it.
     #[inline]
-    pub fn next(
+    pub fn take(
         &self,
-        shard: ShardId,
-        at: &mut Cursor,
+        (shard, at): (ShardId, &mut Cursor),
         end: u64,
+        group: &mut Group<P>,
         uptime: impl Fn() -> Duration,
         ring: impl Fn(ShardId),
-    ) -> Next<P> {
+    ) -> Progress {
+        let publishers = at.ahead(end).filter_map(|entry| entry.publisher_for(shard));
+        publishers.take(GROUP).for_each(|publisher| self.prefetch(publisher, shard));
         while at.ticket() < end {
+            if group.len() == GROUP {
+                return Progress::Partway;
+            }
             let entry = at.peek().expect("the caller has seen it");
             let mut found = None;
             if let Some(publisher) = entry.publisher_for(shard) {
                 let mut queue = self.queue(publisher, shard).lock();
-                if let Some(posted) = queue.front_mut().filter(|posted| posted.after <= at.ticket()) {
+                if let Some(posted) = queue.front.as_mut().filter(|posted| posted.after <= at.ticket()) {
                     if let Work::Barrier(barrier) = &posted.work {
+                        if !group.is_empty() {
+                            return Progress::Partway;
+                        }
                         if !std::mem::replace(&mut posted.has_arrived, true) && barrier.arrive(&uptime) {
                             ring(publisher);
                         }
                         if !barrier.lift_if_overdue(&uptime) {
-                            return Next::Stopped;
+                            return Progress::Stopped;
                         }
                     }
                     found = queue.pop_front();
@@ -155,9 +208,9 @@ impl<P> Inboxes<P> {
             }
             at.pass(entry);
             if let Some(Posted { work: Work::Part(part), .. }) = found {
-                return Next::Part(part);
+                group.push(Taken { part, ticket: at.ticket(), now: at.now() });
             }
         }
-        Next::CaughtUp
+        Progress::CaughtUp
     }
 }

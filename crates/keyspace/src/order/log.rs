@@ -1,7 +1,7 @@
 //! The log of tickets. Appending is one compare-and-swap, and reading writes nothing.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use services::ShardId;
 use store::UnixMillis;
@@ -108,6 +108,13 @@ impl Cursor {
     #[inline]
     pub fn peek(&self) -> Option<Entry> {
         Some(self.next_word().load(Acquire)).filter(|&word| word != 0).map(Entry)
+    }
+
+    /// Some of the next entries up to the ticket `end`, as a hint.
+    #[inline]
+    pub(super) fn ahead(&self, end: u64) -> impl Iterator<Item = Entry> {
+        let rest = &self.segment.entries[self.ticket as usize % LOG_SEGMENT..];
+        rest.iter().take(end.saturating_sub(self.ticket) as usize).map(|word| Entry(word.load(Relaxed)))
     }
 
     /// Passes the entry that [`Self::peek`] gave.

@@ -15,6 +15,6 @@ mod inboxes;
 mod lock;
 mod log;
 
-pub use inboxes::{Barrier, Inboxes, Next, Work};
+pub use inboxes::{Barrier, Group, Inboxes, Progress, Taken, Work};
 pub use lock::Wanted;
 pub use log::{Cursor, Entry};

@@ -10,7 +10,7 @@ use services::ShardId;
 use store::UnixMillis;
 
 use crate::explore;
-use crate::inboxes::{Barrier, Inboxes, Next, Work};
+use crate::inboxes::{Barrier, Group, Inboxes, Progress, Work};
 use crate::lock::Wanted;
 use crate::log::Cursor;
 use crate::sync::{AtomicBool, Mutex};
@@ -78,9 +78,11 @@ impl Server {
     fn advance(&self, id: ShardId, end: u64) -> bool {
         let (cursor, history) = &mut *self.cells[id.index()].shard.try_lock().expect("it is locked");
         loop {
-            match self.inboxes.next(id, cursor, end, || Duration::ZERO, |_| *self.rings.lock() += 1) {
-                Next::Part(name) => history.push((name, cursor.now())),
-                next => return matches!(next, Next::CaughtUp),
+            let (mut group, ring) = (Group::new(), |_| *self.rings.lock() += 1);
+            let progress = self.inboxes.take((id, cursor), end, &mut group, || Duration::ZERO, ring);
+            history.extend(group.into_iter().map(|taken| (taken.part, taken.now)));
+            if progress != Progress::Partway {
+                return progress == Progress::CaughtUp;
             }
         }
     }

@@ -137,7 +137,7 @@ impl Drop for Page {
 
 /// Loads the start of `items` all at once, which is quicker than one line after another as a search asks for them.
 #[inline(always)]
-pub(crate) fn prefetch_start<T>(items: &[T]) {
+pub fn prefetch_start<T>(items: &[T]) {
     let (start, mut offset) = (items.as_ptr().cast::<u8>(), 0);
     while offset < size_of_val(items).min(16 * CACHE_LINE) {
         prefetch(start.wrapping_add(offset));
@@ -157,5 +157,23 @@ pub fn prefetch<T>(target: *const T) {
     // SAFETY: as above.
     unsafe {
         std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) target, options(nostack, readonly, preserves_flags));
+    }
+}
+
+/// Starts taking the cache lines of `len` bytes at `start` away from other cores, so that writing them will not wait.
+#[inline(always)]
+pub fn prefetch_to_write<T>(start: *const T, len: usize) {
+    for offset in (0..len).step_by(CACHE_LINE) {
+        let target = start.wrapping_byte_add(offset);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: as for `prefetch`. The few processors that lack this instruction skip it.
+        unsafe {
+            std::arch::asm!("prefetchw [{0}]", in(reg) target, options(nostack, readonly, preserves_flags));
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: as for `prefetch`.
+        unsafe {
+            std::arch::asm!("prfm pstl1keep, [{0}]", in(reg) target, options(nostack, readonly, preserves_flags));
+        }
     }
 }
