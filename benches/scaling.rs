@@ -1,23 +1,20 @@
 //! What common work costs on several shards, how the cost of a command grows with their number, and from that a model
 //! of more cores than there are.
 
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use bench::catalog::{base_data, base_traffic, full_cache, transaction};
+use bench::catalog::{base_data, base_traffic, full_cache, full_limit, transaction};
 use bench::load::Dialect;
 use bench::{Bench, CPU, Cell, Dataset, MB, Metric, Pace, Peers, Running, Setup, Traffic, Variant};
 
 const CORES: [usize; 4] = [2, 8, 32, 64];
 const CONNECTIONS_PER_CORE: usize = 10;
-/// The model's assumptions, in cache lines that another core wrote last. For a part, one after another: its inbox at
-/// both ends, the batch, its steps, its replies, and the count of the batch's parts.
-const LINES_PER_PART: f64 = 8.0;
-/// For a command on another core: its request, its words, its bytes and its reply, of which four are on their way at once.
-const LINES_PER_COMMAND: f64 = 1.0;
-/// For a connection's turn: the end of the log, which the loop reads after each of its two system calls.
-const LINES_PER_TURN: f64 = 2.0;
+/// The model's assumptions are in cache lines that another core wrote last, and that two cores cannot show.
+/// For a part: the log's end and the count of its batch's parts, which all cores share. Both are asked for early.
+const LINES_PER_PART: f64 = 1.0;
 /// For a batch, during which no other can be published.
 const SERIAL_LINES: f64 = 2.0;
 
@@ -30,15 +27,13 @@ fn main() -> Result<()> {
     Bench::main("scaling", Pace { seconds: 0.5, rounds: 3 }, |bench| {
         common_work(bench)?;
         let (full, evicting) = full_cache(base_data(bench));
-        for (name, data, traffic) in [("fits", base_data(bench), base_traffic()), ("full", full, evicting)] {
+        let cases = [("fits", 0, base_data(bench), base_traffic()), ("full", full_limit(&full), full, evicting)];
+        for (name, maxmemory, data, traffic) in cases {
             for depth in [1, 16] {
                 let name = format!("model/{name}/depth-{depth}");
                 if bench.selects(&name) {
-                    model(
-                        bench,
-                        &data,
-                        &Cell { depth, connections: CONNECTIONS_PER_CORE, ..Cell::new(name, traffic.clone()) },
-                    )?;
+                    let cell = Cell { depth, connections: CONNECTIONS_PER_CORE, ..Cell::new(name, traffic.clone()) };
+                    model(bench, &data, &cell, maxmemory)?;
                 }
             }
         }
@@ -70,21 +65,14 @@ fn common_work(bench: &Bench) -> Result<()> {
             let shards = [Variant::sharded(8)];
             let usual = measure(bench, &data, &Cell::new(format!("{name}/plain"), usual), &shards, 0)?;
             let own = measure(bench, &case_data, &Cell { name: name.clone(), ..cell }, &shards, blocked)?;
-            bench.figure(&format!("{name} on 8 shards, over plain commands"), own[0].cpu / usual[0].cpu)?;
+            bench.figure(&format!("{name} on 8 shards, over plain commands"), own[0] / usual[0])?;
         }
     }
     Ok(())
 }
 
-/// For each command.
-#[derive(Clone, Copy)]
-struct Cost {
-    cpu: f64,
-    parts: f64,
-}
-
-/// Runs a cell on each variant, beside so many clients that wait for other keys.
-fn measure(bench: &Bench, data: &Dataset, cell: &Cell, variants: &[Variant], blocked: usize) -> Result<Vec<Cost>> {
+/// Runs a cell on each variant, beside so many clients that wait for other keys. Returns the CPU per command.
+fn measure(bench: &Bench, data: &Dataset, cell: &Cell, variants: &[Variant], blocked: usize) -> Result<Vec<f64>> {
     let mut contenders = bench.contenders(variants, Peers::RedisAndValkey);
     contenders.retain(|contender| contender.is_ours());
     let tape = cell.traffic.record(data, Dialect::Resp, bench.seed());
@@ -106,33 +94,42 @@ fn measure(bench: &Bench, data: &Dataset, cell: &Cell, variants: &[Variant], blo
         sample.extend(COUNTERS.map(|(metric, field)| (metric, client.info(field) / thousands)));
         Ok(sample)
     })?;
-    let cost = |&variant| Some(Cost { cpu: outcome.ours(variant, CPU)?, parts: outcome.ours(variant, PARTS)? / 1e3 });
-    variants.iter().map(cost).collect::<Option<_>>().context("a case failed")
+    variants.iter().map(|&variant| outcome.ours(variant, CPU)).collect::<Option<_>>().context("a case failed")
 }
 
 /// With a core for each shard and that load on each: throughput as a share of linear.
-fn model(bench: &Bench, data: &Dataset, cell: &Cell) -> Result<()> {
-    let variants: Vec<_> = [1].into_iter().chain(CORES).map(Variant::sharded).collect();
-    let base = measure(bench, data, cell, &variants[..1], 0)?[0].cpu;
-    // One connection gives one loop the batches that a core's connections would, without threads that share a core.
-    let batch = cell.connections * cell.depth;
-    let one_loop = Cell { name: format!("{}/one-loop", cell.name), connections: 1, depth: batch, ..cell.clone() };
-    let growth = measure(bench, data, &one_loop, &variants, 0)?;
-    let line = line_transfer_nanos(bench)?;
+fn model(bench: &Bench, data: &Dataset, cell: &Cell, maxmemory: usize) -> Result<()> {
+    let base = measure(bench, data, cell, &[Variant::ONE_SHARD], 0)?[0];
+    let (program, batch) = (bench.engine_example("loops")?, (cell.connections * cell.depth) as f64);
+    let engine_alone = |shards: usize, threads: usize| -> Result<f64> {
+        let mut command = Command::new(&program);
+        command.args([shards, threads, cell.connections, cell.depth, data.keys, maxmemory].map(|it| it.to_string()));
+        command.arg(bench.run_length().as_secs_f64().to_string()).stderr(Stdio::inherit());
+        Ok(String::from_utf8(bench.on_server_cores(threads, || command.output())??.stdout)?.trim().parse()?)
+    };
     println!();
-    bench.figure("Nanoseconds to move a cache line between cores", line)?;
-    for (cores, Cost { cpu, parts }) in CORES.map(|cores| cores as f64).into_iter().zip(&growth[1..]) {
-        let remote = (cores - 1.0) / cores * (parts * LINES_PER_PART + LINES_PER_COMMAND);
-        let cost = base + cpu - growth[0].cpu + (remote + LINES_PER_TURN / cell.depth as f64) * line;
-        let serial = cores * SERIAL_LINES * line / batch as f64;
-        bench.figure(&format!("{}, {cores} cores: share of linear throughput", cell.name), base / cost.max(serial))?;
+    for cores in CORES {
+        let [alone, split, apart, line] = bench.medians(|| {
+            Ok([engine_alone(1, 1)?, engine_alone(cores, 1)?, engine_alone(cores, 2)?, line_transfer_nanos(bench)?])
+        })?;
+        let (name, cores) = (format!("{}, {cores} cores", cell.name), cores as f64);
+        let parts = cores * (1.0 - (1.0 - 1.0 / cores).powf(batch)) / batch;
+        // On two cores half of the parts cross over. With a core for each shard, all but one would.
+        let crossing = (apart - split).max(0.0) * 2.0 * (cores - 1.0) / cores;
+        let cost = base + (split - alone) + crossing + parts * LINES_PER_PART * line;
+        let serial = cores * SERIAL_LINES * line / batch;
+        bench.figure(&format!("{name}: ns to move a cache line"), line)?;
+        bench.figure(&format!("{name}: parts per command"), parts)?;
+        bench.figure(&format!("{name}: ns per command for splitting"), split - alone)?;
+        bench.figure(&format!("{name}: ns per command for crossing between cores"), crossing)?;
+        bench.figure(&format!("{name}: share of linear throughput"), base / cost.max(serial))?;
     }
     Ok(())
 }
 
 /// Two cores pass a counter back and forth.
 fn line_transfer_nanos(bench: &Bench) -> Result<f64> {
-    const PASSES: u64 = 1_000_000;
+    const PASSES: u64 = 100_000;
     let counter = AtomicU64::new(0);
     let play = |first: u64| {
         for turn in (first..PASSES).step_by(2) {
@@ -141,7 +138,7 @@ fn line_transfer_nanos(bench: &Bench) -> Result<f64> {
         }
     };
     std::thread::scope(|scope| {
-        bench.on_server_core(|| scope.spawn(|| play(1)))?;
+        bench.on_server_cores(1, || scope.spawn(|| play(1)))?;
         let start = Instant::now();
         play(0);
         Ok(start.elapsed().as_nanos() as f64 / PASSES as f64)

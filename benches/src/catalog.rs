@@ -13,8 +13,12 @@ pub fn base_traffic() -> Traffic {
 
 /// Far more keys than fit, so that the cache is full and every SET of a fresh key evicts.
 pub fn full_cache(data: Dataset) -> (Dataset, Traffic) {
-    let limit = (data.keys * (data.key_size + data.value_size) * 2 / 3).max(16 * MB);
-    (Dataset { setup: Setup::evicting_at(limit), ..data }, Traffic::of("SET {key} {value}").over(Popularity::Fresh))
+    let setup = Setup::evicting_at(full_limit(&data));
+    (Dataset { setup, ..data }, Traffic::of("SET {key} {value}").over(Popularity::Fresh))
+}
+
+pub fn full_limit(data: &Dataset) -> usize {
+    (data.keys * (data.key_size + data.value_size) * 2 / 3).max(16 * MB)
 }
 
 pub fn mget(keys: usize) -> Traffic {

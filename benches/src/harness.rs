@@ -11,8 +11,8 @@ use serde_json::json;
 use crate::machine::Machine;
 use crate::options::Options;
 use crate::report::Report;
-use crate::sample::Row;
-use crate::servers::ebbcache_binary;
+use crate::sample::{Row, median};
+use crate::servers::build;
 use crate::{Contender, Outcome, Peers, Program, Running, Sample, Setup, Variant};
 
 /// How long one timed run lasts, and how often it is repeated. The command line overrides both.
@@ -52,7 +52,7 @@ impl Bench {
         let (mut installed, mut versions) = (Vec::new(), Vec::new());
         for &program in options.programs.iter().filter(|_| !options.list) {
             let is_ours = program == Program::Ebbcache;
-            let binary = if is_ours { ebbcache_binary(target_dir)? } else { program.executable().into() };
+            let binary = if is_ours { build(target_dir, &["ebbcache"])? } else { program.executable().into() };
             match version(&binary) {
                 Ok(version) => {
                     println!("{version}");
@@ -139,9 +139,15 @@ impl Bench {
         Ok(running)
     }
 
-    /// Runs `spawn` on the server's core, so that the thread it starts inherits that.
-    pub fn on_server_core<T>(&self, spawn: impl FnOnce() -> T) -> Result<T> {
-        self.machine.on_server_cores(1, spawn)
+    /// Runs `spawn` on the first `count` cores, so that the thread or process that it starts inherits them.
+    pub fn on_server_cores<T>(&self, count: usize, spawn: impl FnOnce() -> T) -> Result<T> {
+        self.machine.on_server_cores(count, spawn)
+    }
+
+    /// A program in the engine's `examples`, which lies in a directory of that name beside the server.
+    pub fn engine_example(&self, name: &str) -> Result<PathBuf> {
+        let target_dir = self.output.ancestors().nth(2).expect("the results are in the target directory");
+        Ok(build(target_dir, &["ebbcache-engine", "--example", name])?.with_file_name("examples").join(name))
     }
 
     /// Kills a server and runs it again in the same directory, without waiting for it.
@@ -185,6 +191,13 @@ impl Bench {
         let outcome = Outcome { name: name.into(), rows };
         self.report.iter().try_for_each(|report| report.outcome(&outcome))?;
         Ok(outcome)
+    }
+
+    /// The median of each of the values that `run` gives in every round.
+    pub fn medians<const N: usize>(&self, run: impl Fn() -> Result<[f64; N]>) -> Result<[f64; N]> {
+        let rounds = (0..self.options.pace.rounds).map(|_| run()).collect::<Result<Vec<_>>>()?;
+        let column = |index: usize| median(rounds.iter().map(|round| round[index]).collect());
+        Ok(std::array::from_fn(|index| column(index).expect("there is a round")))
     }
 
     /// Reports a figure that is derived from outcomes.

@@ -53,11 +53,14 @@ impl Row {
     }
 
     pub fn median(&self, metric: Metric) -> Option<f64> {
-        let mut values = self.values(metric);
-        let len = values.len();
-        values.sort_unstable_by(f64::total_cmp);
-        (self.failure.is_none() && len > 0).then(|| values[(len - 1) / 2].midpoint(values[len / 2]))
+        median(self.values(metric)).filter(|_| self.failure.is_none())
     }
+}
+
+pub(crate) fn median(mut values: Vec<f64>) -> Option<f64> {
+    let len = values.len();
+    values.sort_unstable_by(f64::total_cmp);
+    (len > 0).then(|| values[(len - 1) / 2].midpoint(values[len / 2]))
 }
 
 #[derive(Clone, Copy)]

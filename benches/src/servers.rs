@@ -323,14 +323,19 @@ impl Running {
     }
 }
 
-/// `$EBBCACHE`, or else a fresh release build.
-pub(crate) fn ebbcache_binary(target_dir: &Path) -> Result<PathBuf> {
+/// `$EBBCACHE`, or else the server's place after a fresh release build of that package, with these options.
+pub(crate) fn build(target_dir: &Path, package: &[&str]) -> Result<PathBuf> {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     if let Some(binary) = std::env::var_os("EBBCACHE") {
         return Ok(workspace.join(binary));
     }
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(workspace).args(["build", "--release", "--package", "ebbcache", "--target-dir"]).arg(target_dir);
+    cargo
+        .current_dir(workspace)
+        .args(["build", "--release", "--package"])
+        .args(package)
+        .arg("--target-dir")
+        .arg(target_dir);
     // Build scripts watch the variables that describe this package, and would run again on every change of caller.
     for (name, _) in std::env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
