@@ -158,7 +158,7 @@ impl Background {
             engine.server.shards.cell(shard.id).summary.unsent_removed.store(unsent, Relaxed);
             shard.observers.sweep_watches(1024);
             shard.observers.readers.sweep(&env);
-            self.has_chores |= env.settings.activerehashing && shard.store.shrink_tables();
+            self.has_chores |= may_shrink_tables(&env) && shard.store.shrink_tables();
             if !env.settings.activedefrag {
                 self.defrag = Defrag::Off;
             } else if self.defrag == Defrag::Off {
@@ -206,7 +206,7 @@ impl Background {
         let Some(limit) = self.chores.grant(passed, CHORE_SHARE, SLICE, is_busy) else { return };
         let (engine, start) = (runner.engine, runner.services().host.uptime());
         let step = |shard: &mut Shard, env: &Env| {
-            shard.store.free_garbage() || (env.settings.activerehashing && shard.store.shrink_tables())
+            shard.store.free_garbage() || (may_shrink_tables(env) && shard.store.shrink_tables())
         };
         work(runner, &mut self.is_held_up, limit, step, |_, _, is_done| self.has_chores = !is_done);
         let (budget, mut progress) = (&engine.services().budget, Progress::Made);
@@ -264,6 +264,12 @@ impl Background {
             runner.services().request_purge();
         }
     }
+}
+
+/// A loader grows the tables ahead of their keys.
+fn may_shrink_tables(env: &Env) -> bool {
+    let is_loading = env.services.conditions().contains(Conditions::LOADING) || env.services.is_importing();
+    env.settings.activerehashing && !is_loading
 }
 
 /// Takes steps on the loop's own shard until none is left or `limit` has passed, then reports. Returns the time taken.

@@ -110,6 +110,8 @@ enum Item<'a> {
     Key(Frame),
     Field(Cow<'a, [u8]>, Cow<'a, [u8]>),
     Library(Vec<u8>),
+    /// How many keys the selected database is said to have.
+    Size(u64),
     Other,
     /// With the checksum, unless the writer made none.
     End(Option<u64>),
@@ -127,6 +129,7 @@ pub struct Reader<R> {
     libraries: Vec<Library>,
     fields: Vec<(Vec<u8>, Vec<u8>)>,
     woven: Vec<u8>,
+    sizes: Vec<(u64, u64)>,
 }
 
 impl<R: Read> Reader<R> {
@@ -139,8 +142,8 @@ impl<R: Read> Reader<R> {
             .map_err(|fault| Error { offset: 0, fault })?;
         window.take(HEADER_LEN);
         let heading = Heading { db: 0, deadline: Deadline::NEVER, history: History::default() };
-        let (libraries, fields, woven) = Default::default();
-        Ok(Self { window, version, limit, longest_framed, is_done: false, heading, libraries, fields, woven })
+        let (libraries, fields, woven, sizes) = Default::default();
+        Ok(Self { window, version, limit, longest_framed, is_done: false, heading, libraries, fields, woven, sizes })
     }
 
     /// How much of the file has been framed.
@@ -151,6 +154,11 @@ impl<R: Read> Reader<R> {
     /// The function libraries that have been met since the last call.
     pub fn take_libraries(&mut self) -> Vec<Library> {
         std::mem::take(&mut self.libraries)
+    }
+
+    /// The databases whose numbers of keys have been announced since the last call, with those. They may be untrue.
+    pub fn take_sizes(&mut self) -> Vec<(u64, u64)> {
+        std::mem::take(&mut self.sizes)
     }
 
     /// A short auxiliary field from the head of the file, once a section has been read.
@@ -220,6 +228,7 @@ impl<R: Read> Reader<R> {
                 {
                     self.fields.push((name.into(), value.into()));
                 }
+                Item::Size(keys) => self.sizes.push((self.heading.db, keys)),
                 Item::Field(..) | Item::Other => {}
                 Item::End(expected) => {
                     self.is_done = expected.is_none_or(|expected| expected == self.window.checksum(*framed + 1));
@@ -260,7 +269,7 @@ fn item<'a>(
         opcode::IDLE => next.history.idle_seconds = Some(input.length()?),
         opcode::FREQUENCY => next.history.frequency = Some(input.byte()?),
         opcode::SELECT_DB => next.db = input.length()?,
-        opcode::RESIZE_DB => input.skip_lengths(2)?,
+        opcode::RESIZE_DB => return input.length().and_then(|keys| input.length().map(|_| Item::Size(keys))),
         opcode::SLOT_INFO => input.skip_lengths(3)?,
         opcode::AUX => return Ok(Item::Field(input.string(budget)?, input.string(budget)?)),
         opcode::END if !version.has_checksum() => return Ok(Item::End(None)),

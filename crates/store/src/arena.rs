@@ -243,6 +243,22 @@ impl Arena {
         prefetch(&slot[(slot.len() - 1).min(CACHE_LINE)]);
     }
 
+    /// The numbers of all its slabs, and of some vacant ones.
+    pub fn slabs(&self) -> std::ops::Range<usize> {
+        0..self.slabs.len()
+    }
+
+    /// Adds the entries of one slab to `out`, in the order of their addresses.
+    pub fn handles_in(&self, index: usize, out: &mut Vec<Handle>) {
+        let slab = &self.slabs[index];
+        let slots = (0..slab.fresh).map(|slot| Handle::new(index, slot));
+        if slab.used == slab.fresh {
+            out.extend(slots);
+        } else {
+            out.extend(slots.filter(|handle| slab.page[slab.range(handle.slot()).start] != FREE));
+        }
+    }
+
     /// Empties and releases one page by moving its entries into holes elsewhere. Each move is reported in `moves` as
     /// (old, new). Returns false if no class has a page's worth of holes.
     pub fn compact(&mut self, moves: &mut Vec<(Handle, Handle)>) -> bool {

@@ -44,6 +44,11 @@ fn skew(x: u64) -> u64 {
     (x * slope) >> 32
 }
 
+/// The share of all keys whose places are below `place`. It undoes [`skew`].
+pub(crate) fn share_below(place: u64) -> f64 {
+    (1.0 + 3.0 * place as f64 / (1_u64 << 32) as f64).sqrt() - 1.0
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct KeyHash(u64);
 

@@ -88,6 +88,12 @@ impl Store {
         }
     }
 
+    /// Gives a database's table the segments for `keys` keys, while there are few to move. It starts at cursor 0 and
+    /// returns the next, or `None` when done. [`Self::shrink_tables`] undoes it.
+    pub fn grow_table(&mut self, db: Db, keys: usize, cursor: u32) -> Option<u32> {
+        self.change_table(db, |table, entries| table.grow_toward(keys, cursor, entries))
+    }
+
     /// Returns false if no table can shrink.
     pub fn shrink_tables(&mut self) -> bool {
         self.databases().any(|db| {

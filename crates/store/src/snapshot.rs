@@ -2,18 +2,23 @@
 //!
 //! Every entry has a parity bit, and between snapshots all agree with the store's. A snapshot begins by flipping the
 //! store's, which in O(1) makes every entry *unsaved*; entries made later are born with the new parity. An unsaved
-//! entry is recorded, and its bit flipped, by whichever comes first: the walk through the tables, or a write that is
-//! about to change or remove it. So each entry of that instant is recorded exactly once, as it was.
+//! entry is recorded, and its bit flipped, by whichever comes first: the walk, or a write that is about to change or
+//! remove it. So each entry of that instant is recorded exactly once, as it was.
+//!
+//! An entry does not say which database it is in. Where only one has keys, the walk reads the arena's pages from end to
+//! end, and misses no cache. It goes through the tables for any others, and for what defragmentation has moved behind it.
 //!
 //! A large value is not encoded on the spot but [frozen](crate::frozen), and the recorder reads it at its leisure.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::arena::Handle;
 use crate::frozen::Link;
 use crate::layout::PARITY;
 use crate::shared::take_left_behind;
-use crate::table::{Position, Table};
+use crate::table::Table;
 use crate::{Db, Entry, Frozen, KeyHash, Location, OldValues, Pacer, Policy, Store, Value};
 
 /// A step of the walk ends once it has recorded this much.
@@ -62,7 +67,11 @@ pub(crate) struct Unsaved {
 pub(crate) struct Snapshot {
     recorder: Box<dyn Recorder>,
     policy: Policy,
-    positions: Vec<Position>,
+    /// How many entries are unsaved.
+    left: usize,
+    /// The one database that had keys, and the arena's slabs that are yet to be read.
+    slabs: Option<(Db, Range<usize>)>,
+    handles: Vec<Handle>,
 }
 
 #[inline]
@@ -78,7 +87,10 @@ impl Store {
         for (db, table) in self.databases().zip(&mut self.tables) {
             table.unsaved = (table.len > 0).then_some(Unsaved { db, place: 0 });
         }
-        self.snapshot = Some(Box::new(Snapshot { recorder, policy, positions: Vec::new() }));
+        // The entries of a table that was flushed earlier would pass for unsaved.
+        let only = self.databases().find(|db| self.tables[db.index()].len == self.len() && self.flushed.is_empty());
+        let slabs = only.map(|db| (db, self.entries.arena.slabs()));
+        self.snapshot = Some(Box::new(Snapshot { recorder, policy, left: self.len(), slabs, handles: Vec::new() }));
         self.pacer = Some(pacer);
     }
 
@@ -107,7 +119,7 @@ impl Store {
     /// saved, and too many of that kind are waiting already.
     pub fn write_must_wait(&self, db: Db, hash: KeyHash, key: &[u8]) -> bool {
         let Some((pacer, at)) = self.pacer.as_ref().zip(self.find(db, hash, key)) else { return false };
-        if self.is_unsaved(at.position) {
+        if self.is_unsaved(at.position.handle) {
             pacer.is_behind(if is_large(self.entry(at).value) { OldValues::Frozen } else { OldValues::Encoded })
         } else {
             self.entries.link(at.position.handle).is_some_and(Link::is_behind)
@@ -129,7 +141,8 @@ impl Store {
     /// `can_do_without` and frozen values keep no more than their share.
     pub fn free_snapshot_garbage(&mut self, can_do_without: bool) -> bool {
         if self.has_unsaved_flushed() {
-            return self.advance_snapshot();
+            // A walk that ends here leaves the rest of the table as plain garbage.
+            return self.advance_snapshot() || self.has_garbage();
         }
         let (kept, before) = (&self.entries.kept, self.entries.kept.load(Relaxed));
         let is_worth_waiting = |pacer: &&Arc<dyn Pacer>| !can_do_without || pacer.is_behind(OldValues::Frozen);
@@ -150,80 +163,90 @@ impl Store {
     #[inline(never)]
     fn preserve_entry(&mut self, at: Location) {
         if let Some(Unsaved { db, .. }) = self.tables[at.db.index()].unsaved
-            && self.is_unsaved(at.position)
+            && self.is_unsaved(at.position.handle)
             && let Some(mut snapshot) = self.snapshot.take()
         {
-            self.record(&mut snapshot, Location { db, ..at });
+            self.record(&mut snapshot, db, at.position.handle);
             self.snapshot = Some(snapshot);
         }
     }
 
     #[inline]
-    fn is_unsaved(&self, position: Position) -> bool {
-        self.entries.arena.get(position.handle)[0] & PARITY != self.entries.parity
+    fn is_unsaved(&self, handle: Handle) -> bool {
+        self.entries.arena.get(handle)[0] & PARITY != self.entries.parity
     }
 
-    /// Records part or all of one segment. Returns false if none is left.
+    /// Records part or all of one segment or slab. Returns false if nothing is left.
     fn walk(&mut self, snapshot: &mut Snapshot) -> bool {
-        let mut positions = std::mem::take(&mut snapshot.positions);
+        let mut handles = std::mem::take(&mut snapshot.handles);
         let next =
             |tables: &[Table]| tables.iter().enumerate().find_map(|(index, table)| Some((index, table.unsaved?)));
-        // Flushed tables come first, and are freed as they are recorded.
-        if let Some((index, Unsaved { db, .. })) = next(&self.flushed) {
-            self.flushed[index].last_segment_positions(&mut positions);
-            if self.record_some(snapshot, db, &positions) {
+        if snapshot.left == 0 {
+            self.tables.iter_mut().chain(&mut self.flushed).for_each(|table| table.unsaved = None);
+            return false;
+        } else if let Some((index, Unsaved { db, .. })) = next(&self.flushed) {
+            // Flushed tables come first, and are freed as they are recorded.
+            self.flushed[index].last_segment_handles(&mut handles);
+            if self.record_some(snapshot, db, &handles) {
                 self.free_flushed_segment(index);
             }
-        } else if let Some((index, Unsaved { db, place })) = next(&self.tables) {
-            let end = self.tables[index].segment_positions(place, &mut positions);
-            if self.record_some(snapshot, db, &positions) {
-                self.tables[index].unsaved = end.map(|place| Unsaved { db, place });
+        } else if let Some((db, slabs)) = snapshot.slabs.clone().filter(|(_, slabs)| !slabs.is_empty()) {
+            self.entries.arena.handles_in(slabs.start, &mut handles);
+            if self.record_some(snapshot, db, &handles) {
+                snapshot.slabs = Some((db, slabs.start + 1..slabs.end));
             }
         } else {
-            return false;
+            let (index, Unsaved { db, place }) = next(&self.tables).expect("an unsaved entry is in a table");
+            let end = self.tables[index].segment_handles(place, &mut handles);
+            if self.record_some(snapshot, db, &handles) {
+                self.tables[index].unsaved = end.map(|place| Unsaved { db, place });
+            }
         }
-        positions.clear();
-        snapshot.positions = positions;
+        handles.clear();
+        snapshot.handles = handles;
         true
     }
 
     /// Returns false if it stopped short.
-    fn record_some(&mut self, snapshot: &mut Snapshot, db: Db, positions: &[Position]) -> bool {
-        positions.iter().take(PREFETCH_DISTANCE).for_each(|position| self.entries.arena.prefetch(position.handle));
+    fn record_some(&mut self, snapshot: &mut Snapshot, db: Db, handles: &[Handle]) -> bool {
+        handles.iter().take(PREFETCH_DISTANCE).for_each(|&handle| self.entries.arena.prefetch(handle));
         let mut bytes = 0;
-        for (index, &position) in positions.iter().enumerate() {
-            if let Some(later) = positions.get(index + PREFETCH_DISTANCE) {
-                self.entries.arena.prefetch(later.handle);
+        for (index, &handle) in handles.iter().enumerate() {
+            if let Some(&later) = handles.get(index + PREFETCH_DISTANCE) {
+                self.entries.arena.prefetch(later);
             }
-            if self.is_unsaved(position) {
+            if self.is_unsaved(handle) {
                 if bytes >= STEP_BYTES {
                     return false;
                 }
-                bytes += self.record(snapshot, Location { db, position });
+                bytes += self.record(snapshot, db, handle);
             }
         }
         true
     }
 
-    /// Records or freezes an unsaved entry, as a key of database `at.db`.
-    #[inline]
-    fn record(&mut self, snapshot: &mut Snapshot, at: Location) -> usize {
-        let handle = at.position.handle;
+    /// Records or freezes an unsaved entry, as a key of database `db`.
+    #[inline(always)]
+    fn record(&mut self, snapshot: &mut Snapshot, db: Db, handle: Handle) -> usize {
+        // Before the parity changes: a load of the header cannot be forwarded from a store to one of its bytes.
+        let (entry, history) = (self.entries.get(handle), self.history(handle, snapshot.policy));
+        let bytes = if is_large(entry.value) {
+            snapshot.recorder.record_frozen(self.freeze(db, handle, history));
+            STEP_BYTES
+        } else {
+            snapshot.recorder.record(&Saved { db, entry, history })
+        };
         self.entries.arena.get_mut(handle)[0] ^= PARITY;
-        let (db, entry, history) = (at.db, self.entries.get(handle), self.history(at, snapshot.policy));
-        if is_large(entry.value) {
-            snapshot.recorder.record_frozen(self.freeze(at, history));
-            return STEP_BYTES;
-        }
-        snapshot.recorder.record(&Saved { db, entry, history })
+        snapshot.left -= 1;
+        bytes
     }
 
     #[cold]
-    fn freeze(&mut self, at: Location, history: History) -> Frozen {
-        let index = self.entries.object_index(at.position.handle).expect("a large value is an object");
+    fn freeze(&mut self, db: Db, handle: Handle, history: History) -> Frozen {
+        let index = self.entries.object_index(handle).expect("a large value is an object");
         take_left_behind();
         let object = self.entries.objects[index].object.freeze();
-        let (saved, pacer) = (Saved { db: at.db, entry: self.entry(at), history }, self.pacer.clone());
+        let (saved, pacer) = (Saved { db, entry: self.entries.get(handle), history }, self.pacer.clone());
         let (link, frozen) = Link::open(&saved, object, self.entries.kept.clone(), pacer.expect("a snapshot has one"));
         link.charge();
         self.entries.objects[index].link = Some(link);

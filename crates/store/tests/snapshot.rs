@@ -117,8 +117,8 @@ fn contents(store: &Store) -> Contents {
     entries.map(|(db, entry)| ((db, entry.key.to_vec()), (bytes_of(&entry).to_vec(), entry.deadline))).collect()
 }
 
-fn change(store: &mut Store, hasher: &KeyHasher, rng: &mut SmallRng) {
-    let db = Db(rng.random_range(0..DATABASES));
+fn change(store: &mut Store, hasher: &KeyHasher, rng: &mut SmallRng, databases: u16) {
+    let db = Db(rng.random_range(0..databases));
     // A few keys are large, and written often.
     let id: u32 = if rng.random_ratio(1, 10) { rng.random_range(0..4) } else { rng.random_range(0..4000) };
     let (key, value) = (id.to_le_bytes(), vec![rng.random(); rng.random_range(1..40)]);
@@ -152,17 +152,21 @@ fn disturb(store: &mut Store, rng: &mut SmallRng) {
 
 #[test]
 fn a_snapshot_holds_the_instant_at_which_it_began() {
-    for seed in 0..6 {
+    for seed in 0..16 {
         let (hasher, mut rng) = (KeyHasher::new([seed, 1, 2, 3]), SmallRng::seed_from_u64(seed));
         let mut store = Store::new(DATABASES.into(), hasher.clone(), seed, UnixMillis(0));
         let pacer = Arc::new(Behind::default());
         for writes_per_step in [0, 1, 5, 100] {
-            (0..15_000).for_each(|_| change(&mut store, &hasher, &mut rng));
+            // One database is walked by its pages, and several by their tables.
+            let databases = if seed < 6 { DATABASES } else { 1 };
+            (databases..DATABASES).for_each(|db| store.flush(Db(db)));
+            while seed > 6 && store.free_garbage() {}
+            (0..15_000).for_each(|_| change(&mut store, &hasher, &mut rng, databases));
             let (expected, (done, recorded)) = (contents(&store), channel());
             let collector = Collector { contents: Contents::new(), frozen: Vec::new(), done };
             store.begin_snapshot(Box::new(collector), pacer.clone(), Policy::AllKeysLru);
             while store.advance_snapshot() {
-                (0..writes_per_step).for_each(|_| change(&mut store, &hasher, &mut rng));
+                (0..writes_per_step).for_each(|_| change(&mut store, &hasher, &mut rng, DATABASES));
                 disturb(&mut store, &mut rng);
             }
             assert!(recorded.try_recv().unwrap() == expected, "seed {seed}, {writes_per_step} writes per step");
@@ -172,6 +176,47 @@ fn a_snapshot_holds_the_instant_at_which_it_began() {
         assert_eq!(store.usage().heap, 0);
         assert_eq!(pacer.kept.load(Relaxed), 0);
     }
+}
+
+#[test]
+fn an_entry_that_defragmentation_moves_behind_the_walk_is_saved() {
+    let (hasher, db) = (KeyHasher::new([0, 1, 2, 3]), Db(0));
+    let mut store = Store::new(1, hasher.clone(), 0, UnixMillis(0));
+    let keys = || (0..30_000_u32).map(|id| (id, hasher.hash(&id.to_le_bytes()), id.to_le_bytes()));
+    for (_, hash, key) in keys() {
+        store.insert(db, hash, &key, Record::new(Kind::List, Payload::Packed(key[..].into())));
+    }
+    // The last pages are the sparsest, so their entries go into the holes of the first.
+    for (_, hash, key) in keys().filter(|(id, ..)| id % 30 < id / 1000) {
+        store.remove(store.find(db, hash, &key).unwrap());
+    }
+    let (expected, (done, recorded)) = (contents(&store), channel());
+    let collector = Collector { contents: Contents::new(), frozen: Vec::new(), done };
+    store.begin_snapshot(Box::new(collector), Arc::new(Behind::default()), Policy::NoEviction);
+    assert!((0..150).all(|_| store.advance_snapshot()) && store.compact());
+    while store.compact() {}
+    while store.advance_snapshot() {}
+    assert!(recorded.try_recv().unwrap() == expected);
+}
+
+#[test]
+fn a_table_that_is_grown_ahead_ends_no_larger_than_one_that_grew_with_its_keys() {
+    const KEYS: usize = 200_000;
+    let hasher = KeyHasher::new([0, 1, 2, 3]);
+    let table_sizes = |expected: usize| {
+        let (mut store, mut early) = (Store::new(1, hasher.clone(), 0, UnixMillis(0)), 0);
+        for (count, key) in (0..KEYS).map(usize::to_le_bytes).enumerate() {
+            store.insert(Db(0), hasher.hash(&key), &key, Record::new(Kind::String, Payload::EMPTY));
+            if count == 5000 {
+                std::iter::successors(Some(0), |&cursor| store.grow_table(Db(0), expected, cursor)).count();
+                early = store.usage().tables;
+            }
+        }
+        assert!((0..KEYS).map(usize::to_le_bytes).all(|key| store.find(Db(0), hasher.hash(&key), &key).is_some()));
+        [early, store.usage().tables]
+    };
+    let ([_, natural], [early, last]) = (table_sizes(0), table_sizes(KEYS));
+    assert!(early > natural / 100 * 96 && last < natural / 100 * 104, "{early} and {last} against {natural}");
 }
 
 #[test]

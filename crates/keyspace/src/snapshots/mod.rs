@@ -23,7 +23,7 @@ use services::{Conditions, Env, Services};
 use shutdown::Shutdown;
 pub use shutdown::Stopping;
 pub use status::{LoadProgress, Persistence};
-use store::UnixMillis;
+use store::{DbStats, UnixMillis};
 
 use crate::shard::Lease;
 
@@ -94,8 +94,18 @@ impl Snapshots {
     fn begin_locked(&self, state: &mut State, shards: &mut [Lease], env: &Env, purpose: Purpose) {
         let (services, mut summary) = (env.services, Summary::new(env.now));
         summary.libraries = (self.libraries)();
+        let only = if let Purpose::Sync(Format { slot_move: Some(_), .. }) = purpose {
+            // If that move is over, its importer is being dismissed.
+            let export = services.cluster.as_ref().and_then(|cluster| cluster.view().export().cloned());
+            Some(export.map(|it| it.slots).unwrap_or_default())
+        } else {
+            None
+        };
         for shard in shards.iter() {
-            shard.store.databases().for_each(|db| summary.add(db, shard.store.db_stats(db)));
+            for (db, stats) in shard.store.databases().map(|db| (db, shard.store.db_stats(db))) {
+                let keys = only.as_ref().map_or(stats.keys, |slots| stats.keys.min(shard.count_in(slots)));
+                summary.add(db, DbStats { keys, expiring: stats.expiring.min(keys), ..stats });
+            }
         }
         let position = services.replicas.with_feed(&services.budget, |feed| match purpose {
             Purpose::Sync(format) => feed.begin_transfer(format, services.host.uptime()),
@@ -114,13 +124,6 @@ impl Snapshots {
         let frozen = (services.budget.room().max(0) as usize / 2).max(services.budget.limit() / 32);
         let capacity = Capacity { encoded, frozen };
         let changes = shards.iter().map(|shard| shard.observers.changes).sum();
-        let only = if let Purpose::Sync(Format { slot_move: Some(_), .. }) = purpose {
-            // If that move is over, its importer is being dismissed.
-            let export = services.cluster.as_ref().and_then(|cluster| cluster.view().export().cloned());
-            Some(export.map(|it| it.slots).unwrap_or_default())
-        } else {
-            None
-        };
         self.pipe.open(
             shards.iter_mut().map(|shard| &mut **shard),
             summary.version(),

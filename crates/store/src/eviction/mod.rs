@@ -17,6 +17,7 @@ pub use frequency::frequency_gain;
 pub use miniature::{Miniature, Row, push_frugally};
 use rand::RngExt;
 
+use crate::arena::Handle;
 use crate::layout::{Header, Stamp};
 use crate::store::TABLE_SHARE;
 use crate::table::{Position, Table};
@@ -83,10 +84,11 @@ impl Store {
 
     /// What `policy` needs to go on where it left off.
     #[inline]
-    pub(crate) fn history(&self, at: Location, policy: Policy) -> History {
+    pub(crate) fn history(&self, handle: Handle, policy: Policy) -> History {
+        let stamp = || Stamp::read(self.entries.arena.get(handle));
         History {
-            idle_seconds: policy.uses_idle_time().then(|| self.idle_seconds(at)),
-            frequency: policy.uses_frequency().then(|| self.frequency(at)),
+            idle_seconds: policy.uses_idle_time().then(|| self.evictor.idle_seconds(stamp())),
+            frequency: policy.uses_frequency().then(|| self.evictor.frequency(stamp())),
         }
     }
 

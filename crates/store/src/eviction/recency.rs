@@ -105,27 +105,23 @@ impl Recency {
     }
 
     pub fn idle_seconds(&self, stamp: u32) -> u64 {
-        let second = interpolate(self.history.iter().copied(), self.tick - i64::from(self.age(stamp)));
+        let second = interpolate(&self.history, |point| point, self.tick - i64::from(self.age(stamp)));
         (self.second - second).max(0) as u64
     }
 
     pub fn stamp_idle_for(&self, seconds: u64) -> u32 {
         let second = self.second - seconds.min(u64::from(MASK)) as i64;
-        let tick = interpolate(self.history.iter().map(|&(tick, second)| (second, tick)), second);
+        let tick = interpolate(&self.history, |(tick, second)| (second, tick), second);
         tick.max(self.tick - i64::from(MASK / 2)) as u32 & MASK
     }
 }
 
-/// The value at `x` of the rising line through `points`, which is flat beyond its ends.
-fn interpolate(mut points: impl Iterator<Item = (i64, i64)>, x: i64) -> i64 {
-    let mut before = points.next().expect("the history is never empty");
-    for after in points {
-        if x < after.0 {
-            return before.1 + (after.1 - before.1) * (x - before.0).max(0) / (after.0 - before.0).max(1);
-        }
-        before = after;
-    }
-    before.1
+/// The value at `x` of the rising line through the `point`s of a history, which is flat beyond its ends.
+fn interpolate(history: &[(i64, i64)], point: impl Fn((i64, i64)) -> (i64, i64), x: i64) -> i64 {
+    let index = history.partition_point(|&entry| point(entry).0 <= x).max(1);
+    let before = point(history[index - 1]);
+    let Some(after) = history.get(index).copied().map(point) else { return before.1 };
+    before.1 + (after.1 - before.1) * (x - before.0).max(0) / (after.0 - before.0).max(1)
 }
 
 #[cfg(test)]

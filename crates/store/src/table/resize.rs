@@ -5,6 +5,7 @@ use super::segment::{MAX_LEN, Segment};
 use crate::Deadline;
 use crate::arena::Handle;
 use crate::entries::Entries;
+use crate::hash::share_below;
 
 /// Two segments merge when together they hold no more than this, which leaves room before the next split.
 const MERGE_LEN: usize = MAX_LEN * 5 / 6;
@@ -30,6 +31,23 @@ impl Table {
         self.refill(&handles, entries);
         self.refresh(index);
         self.refresh(self.segments.len() - 1);
+    }
+
+    /// Splits some of the segments from `place` on that would split on the way to `keys` keys. Returns where to go on.
+    pub fn grow_toward(&mut self, keys: usize, mut place: u32, entries: &Entries) -> Option<u32> {
+        const STEPS: usize = 32;
+        let mut moved = 0;
+        for _ in 0..STEPS {
+            let (index, segment) = self.segment_at(place)?;
+            let start = u64::from(segment.start);
+            if (share_below(start + segment.width()) - share_below(start)) * keys as f64 <= MAX_LEN as f64 {
+                place = segment.end()?;
+            } else if moved < MAX_LEN {
+                moved += usize::from(segment.len);
+                self.split(index, entries);
+            }
+        }
+        Some(place)
     }
 
     pub fn is_sparse(&self) -> bool {

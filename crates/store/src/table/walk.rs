@@ -69,16 +69,16 @@ impl Table {
     }
 
     /// Adds the entries of the segment that holds `place` to `out`. Returns where the next segment starts.
-    pub fn segment_positions(&self, place: u32, out: &mut Vec<Position>) -> Option<u32> {
-        let (index, segment) = self.segment_at(place)?;
-        segment.cells().for_each(|cell| out.push(Position::new(index, cell)));
+    pub fn segment_handles(&self, place: u32, out: &mut Vec<Handle>) -> Option<u32> {
+        let (_, segment) = self.segment_at(place)?;
+        segment.cells().for_each(|(_, handle)| out.push(handle));
         segment.end()
     }
 
     /// Adds to `out` the entries that `dismantle_segment` would take next.
-    pub fn last_segment_positions(&self, out: &mut Vec<Position>) {
+    pub fn last_segment_handles(&self, out: &mut Vec<Handle>) {
         let Some(segment) = self.segments.last() else { return };
-        segment.cells().for_each(|cell| out.push(Position::new(self.segments.len() - 1, cell)));
+        segment.cells().for_each(|(_, handle)| out.push(handle));
     }
 
     pub fn positions(&self) -> impl Iterator<Item = Position> {

@@ -160,3 +160,28 @@ fn a_replica_logs_in_and_is_ready_only_once_it_is_in_sync() {
     wait_until("the primary shows it", || get(&primary_port, "/metrics").1.contains(&lag));
     assert_eq!(total(&get(&primary_port, "/metrics").1, "ebbcache_replication_syncs_total"), 1.0);
 }
+
+#[test]
+fn the_adaptive_policys_history_survives_a_full_sync() {
+    const FLAGS: &str = "--maxmemory 48mb --maxmemory-policy allkeys-adaptive";
+    let on_hot_keys = |command: &'static str| (0..1000).map(move |key| words(format!("{command} hot:{key}")));
+    let primary = start(&format!("--shards 2 {FLAGS}"));
+    let mut client = primary.client();
+    fill(&mut client, "hot", 1000, 1000);
+    fill(&mut client, "cold", 20_000, 1000);
+    (0..20).for_each(|_| drop(client.pipeline(on_hot_keys("TOUCH"))));
+    let uses = client.pipeline(on_hot_keys("OBJECT FREQ"));
+    assert!(uses[0].integer() > client.run("OBJECT FREQ cold:1").integer());
+    let payload = client.run("DUMP cold:1");
+    client.call([&b"RESTORE"[..], b"old", b"0", payload.as_bytes().unwrap(), b"IDLETIME", b"5000"]);
+
+    let replica = replica_of(&primary, &format!("--shards 3 {FLAGS}"));
+    let mut client = replica.client();
+    assert_eq!(client.pipeline(on_hot_keys("OBJECT FREQ")), uses);
+    assert!((4900..5200).contains(&client.run("OBJECT IDLETIME old").integer()));
+    client.check("REPLICAOF NO ONE", "+OK");
+    client.check("CONFIG SET maxmemory 14mb", "+OK");
+    wait_until("half of the keys have gone", || client.run("DBSIZE").integer() < 12_000);
+    let kept: i64 = client.pipeline(on_hot_keys("EXISTS")).iter().map(Value::integer).sum();
+    assert!(kept >= 990, "{kept}");
+}

@@ -1,6 +1,8 @@
 //! Fills the shards from a snapshot. One thread frames and routes its records; others decode and insert them. A long
 //! record is built by the first, as it arrives.
 
+mod forecast;
+
 use std::cell::Cell;
 use std::io::Read;
 use std::sync::Arc;
@@ -15,6 +17,7 @@ use services::error::Error;
 use services::{Conditions, ShardId};
 use store::{Db, KeyHash, Record, UnixMillis};
 
+use self::forecast::{Forecast, keys_fitting};
 use crate::cluster::{adopt_library, visit};
 use crate::engine::Engine;
 use crate::link::{no_home, runner_for};
@@ -47,6 +50,8 @@ pub struct Part {
     pub shard: ShardId,
     block: Arc<Block>,
     keys: Vec<(KeyHash, Frame)>,
+    /// A database, and how many more of its keys the shard should expect after these.
+    expected: Option<(Db, usize)>,
     is_import: bool,
 }
 
@@ -54,6 +59,7 @@ pub struct Loader<'e, R> {
     engine: &'e Engine,
     reader: Reader<R>,
     frames: Vec<Frame>,
+    forecast: Forecast,
     evicted_before: u64,
     /// The keys are those of some slots, and join a server that goes on serving.
     is_import: bool,
@@ -72,7 +78,8 @@ impl<'e, R: Read> Loader<'e, R> {
         let limit = Some(engine.services().budget.limit()).filter(|&limit| limit > 0).unwrap_or(usize::MAX);
         let blocks = BLOCKS_PER_SHARD * engine.services().shard_count() + 1;
         let reader = Reader::new(file, limit, LONGEST_FRAMED.min(limit / 64 / blocks))?;
-        Ok(Self { engine, reader, frames: Vec::new(), evicted_before: evicted_keys(engine), is_import: false })
+        let (frames, forecast) = Default::default();
+        Ok(Self { engine, reader, frames, forecast, evicted_before: evicted_keys(engine), is_import: false })
     }
 
     /// It needs neither [`announce_load`] nor [`Self::finish`].
@@ -94,10 +101,7 @@ impl<'e, R: Read> Loader<'e, R> {
             None => return self.add_libraries().map(|()| None),
             Some(Section::Long(long)) => (Vec::new(), 1, usize::from(insert_long(engine, long, now, self.is_import)?)),
             Some(Section::Block(block)) => {
-                let (found, parts) = (
-                    self.frames.len(),
-                    split(engine, Arc::new(block), &mut self.frames, horizon(&self.reader), self.is_import)?,
-                );
+                let (found, parts) = (self.frames.len(), self.split(Arc::new(block), horizon(&self.reader))?);
                 let kept = parts.iter().map(|part| part.keys.len()).sum();
                 (parts, found, kept)
             }
@@ -112,6 +116,32 @@ impl<'e, R: Read> Loader<'e, R> {
             progress.keys_expired += (found - kept) as u64;
         });
         Ok(Some(parts))
+    }
+
+    fn split(&mut self, block: Arc<Block>, now: UnixMillis) -> Result<Vec<Part>, LoadError> {
+        let (services, databases, is_import) =
+            (self.engine.services(), self.engine.settings().databases, self.is_import);
+        for (db, keys) in self.reader.take_sizes().into_iter().filter(|&(db, _)| db < databases as u64) {
+            self.forecast.announce(Db(db as u16), keys);
+        }
+        let share = self.frames.len() / services.shard_count() * 9 / 8;
+        let part =
+            |shard| Part { shard, block: block.clone(), keys: Vec::with_capacity(share), expected: None, is_import };
+        let (mut parts, mut db) = (Vec::from_iter(self.engine.shard_ids().map(part)), Db(0));
+        for frame in self.frames.drain(..) {
+            let is_kept = !frame.heading.deadline.has_passed(now);
+            self.forecast.note_key(frame.heading.db, is_kept);
+            if is_kept {
+                check_db(&frame.heading, databases, block.offset_of(&frame))?;
+                db = Db(frame.heading.db as u16);
+                let hash = services.hasher.hash(&block.key(&frame)?);
+                parts[services.shard_of(hash).index()].keys.push((hash, frame));
+            }
+        }
+        parts.retain(|part| !part.keys.is_empty());
+        let expected = self.forecast.take(db).map(|keys| (db, keys / services.shard_count()));
+        parts.iter_mut().for_each(|part| part.expected = expected);
+        Ok(parts)
     }
 
     fn add_libraries(&mut self) -> Result<(), LoadError> {
@@ -160,27 +190,6 @@ impl<'e, R: Read> Loader<'e, R> {
 
 fn position_in(reader: &Reader<impl Read>) -> Option<Position> {
     Position::from_fields(|name| reader.field(name))
-}
-
-fn split(
-    engine: &Engine,
-    block: Arc<Block>,
-    frames: &mut Vec<Frame>,
-    now: UnixMillis,
-    is_import: bool,
-) -> Result<Vec<Part>, LoadError> {
-    let services = engine.services();
-    let databases = engine.settings().databases;
-    let share = frames.len() / services.shard_count() * 9 / 8;
-    let part = |shard| Part { shard, block: block.clone(), keys: Vec::with_capacity(share), is_import };
-    let mut parts: Vec<Part> = engine.shard_ids().map(part).collect();
-    for frame in frames.drain(..).filter(|frame| !frame.heading.deadline.has_passed(now)) {
-        check_db(&frame.heading, databases, block.offset_of(&frame))?;
-        let hash = services.hasher.hash(&block.key(&frame)?);
-        parts[services.shard_of(hash).index()].keys.push((hash, frame));
-    }
-    parts.retain(|part| !part.keys.is_empty());
-    Ok(parts)
 }
 
 #[inline]
@@ -233,7 +242,21 @@ impl Part {
                 return Err(LoadError::Memory { offset: self.block.offset_of(&keys[0].1) });
             }
         }
+        self.expected.into_iter().for_each(|(db, keys)| self.grow_table(engine, db, keys));
         Ok(())
+    }
+
+    /// For no more keys than there is memory for.
+    fn grow_table(&self, engine: &Engine, db: Db, more: usize) {
+        let (budget, shards) = (&engine.services().budget, engine.services().shard_count());
+        let room = if budget.limit() == 0 { usize::MAX } else { budget.room().max(0) as usize / shards };
+        let keys = with_shard(engine, self.shard, self.is_import, |shard, _| {
+            shard.store.db_stats(db).keys + more.min(keys_fitting(&shard.store, room))
+        });
+        let mut cursor = Some(0);
+        while let Some(from) = cursor {
+            cursor = with_shard(engine, self.shard, self.is_import, |shard, _| shard.store.grow_table(db, keys, from));
+        }
     }
 
     fn insert_group(
