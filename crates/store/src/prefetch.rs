@@ -14,12 +14,6 @@ pub const PREFETCHED: usize = 64;
 const CACHED_HEAP: usize = 1 << 20;
 
 impl Store {
-    /// For a key that is about to be inserted.
-    #[inline]
-    pub fn prefetch_bucket(&self, db: Db, hash: KeyHash) {
-        self.tables[db.index()].prefetch_bucket(hash);
-    }
-
     /// Loads the buckets and then the entries of up to [`PREFETCHED`] keys.
     ///
     /// Each step is a loop of its own, and as short as can be. They are real loads: the processor drops prefetch

@@ -15,7 +15,7 @@ use rdb::{Block, Decoder, Fault, Frame, Heading, LongRecord, Reader, Section};
 use replication::Position;
 use services::error::Error;
 use services::{Conditions, ShardId};
-use store::{Db, KeyHash, Record, UnixMillis};
+use store::{Db, KeyHash, PREFETCHED, Record, Store, UnixMillis};
 
 use self::forecast::{Forecast, keys_fitting};
 use crate::cluster::{adopt_library, visit};
@@ -24,10 +24,8 @@ use crate::link::{no_home, runner_for};
 use crate::reclaim;
 use crate::runner::Runner;
 
-/// How many keys are prefetched together.
-const PREFETCHED: usize = 32;
 /// Room is made after this many keys.
-const KEYS_PER_LOCK: usize = 8 * PREFETCHED;
+const KEYS_PER_LOCK: usize = 4 * PREFETCHED;
 /// How many blocks a shard may have: those that wait for it, and the one that it decodes.
 pub const BLOCKS_PER_SHARD: usize = 3;
 /// Longer records are never held whole, however much memory there is.
@@ -266,7 +264,7 @@ impl Part {
         keys: &[(KeyHash, Frame)],
         decoder: &Decoder,
     ) -> Result<(), LoadError> {
-        keys.iter().for_each(|(hash, frame)| shard.store.prefetch_bucket(Db(frame.heading.db as u16), *hash));
+        Store::prefetch(keys.iter().map(|(hash, frame)| (&shard.store, Db(frame.heading.db as u16), *hash)));
         for (hash, frame) in keys {
             if let Some(record) = self.block.record(frame, decoder)? {
                 insert(
