@@ -226,7 +226,7 @@ impl<'a> Context<'a> {
         self.command = call.command;
         self.keys.due = if call.command.is(Flags::WRITE) { self.due_for_writes } else { self.due_for_reads };
 
-        let (is_logged, is_outermost) = (self.services().replicas.is_logging(), !self.is_atomic);
+        let (is_logged, is_outermost) = (effects::are_wanted(&self.keys, call), !self.is_atomic);
         if is_logged {
             effects::prepare(&self.keys, call)?;
         }

@@ -158,12 +158,16 @@ impl Background {
             engine.server.shards.cell(shard.id).summary.unsent_removed.store(unsent, Relaxed);
             shard.observers.sweep_watches(1024);
             shard.observers.readers.sweep(&env);
+            if !env.services.is_paused() {
+                shard.expire_own(&env, 1024);
+            }
             self.has_chores |= may_shrink_tables(&env) && shard.store.shrink_tables();
             if !env.settings.activedefrag {
                 self.defrag = Defrag::Off;
             } else if self.defrag == Defrag::Off {
                 self.defrag = self.choose_defrag(&env, shard.store.usage());
             }
+            runner.finish_step();
             runner.release();
         }
     }

@@ -11,6 +11,7 @@ mod journal;
 mod key;
 mod observers;
 pub mod order;
+mod own_deadlines;
 mod readers;
 mod shard;
 mod shard_report;

@@ -15,6 +15,7 @@ use crate::gauges::{Extent, Gauges};
 use crate::key::Key;
 use crate::observers::Observers;
 use crate::order::Cursor;
+use crate::own_deadlines::OwnDeadlines;
 use crate::sizes::Sizes;
 use crate::slots::{self, is_arriving};
 
@@ -86,6 +87,7 @@ pub struct Shard {
     pub sizes: Sizes,
     pub gauges: Gauges,
     pub(crate) census: Option<Box<Census>>,
+    pub(crate) own_deadlines: OwnDeadlines,
     due: Vec<Location>,
     /// Holds a copy of one hash without its hidden fields, made at that count of changes.
     stand_in: Option<Box<(Store, u64)>>,
@@ -102,9 +104,10 @@ pub fn eviction_settings(settings: &Settings) -> EvictionSettings {
 
 impl Shard {
     pub fn new(id: ShardId, store: Store, probe: Probe, cursor: Cursor, settings: &Settings) -> Self {
-        let (observers, stats, sizes, census, due, stand_in) = Default::default();
+        let (observers, stats, sizes, census, own_deadlines, due, stand_in) = Default::default();
         let gauges = Gauges { probe, key_sizes: KeySizes::default() };
-        let mut shard = Self { id, store, observers, stats, slice: 0, cursor, sizes, gauges, census, due, stand_in };
+        let mut shard =
+            Self { id, store, observers, stats, slice: 0, cursor, sizes, gauges, census, own_deadlines, due, stand_in };
         shard.configure(settings);
         shard
     }
@@ -304,7 +307,7 @@ impl Shard {
     /// What it counts against `maxmemory`.
     #[inline]
     pub fn charged(&self) -> usize {
-        self.store.usage().charged() + self.observers.readers.bytes()
+        self.store.usage().charged() + self.observers.readers.bytes() + self.own_deadlines.bytes
     }
 
     /// Makes its slice of `maxmemory` follow its use.

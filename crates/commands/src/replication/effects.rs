@@ -3,6 +3,7 @@
 use keyspace::{EffectLog, Key, Keyspace};
 use services::Position;
 use services::error::Result;
+use services::replicas::Role;
 use services::spec::Flags;
 use store::types::Element;
 use store::types::Type;
@@ -11,6 +12,13 @@ use store::types::hash::Hash;
 use crate::call::Call;
 
 const LOGGED: Flags = Flags::WRITE.union(Flags::PAUSES);
+
+/// Whether a call must be [prepared](prepare) and [logged](log). A replica wants to know of its own clients' writes.
+#[inline(always)]
+pub fn are_wanted(keys: &Keyspace, call: Call) -> bool {
+    let role = keys.env.services.replicas.role();
+    !role.is_empty() && (role.contains(Role::LOGS) || (!keys.caller.is_primary && call.command.is(Flags::WRITE)))
+}
 
 #[inline]
 pub fn prepare(keys: &Keyspace, call: Call) -> Result<()> {
@@ -23,6 +31,9 @@ pub fn prepare(keys: &Keyspace, call: Call) -> Result<()> {
 pub fn log(keys: &mut Keyspace, call: Call, is_outermost: bool) {
     let local = keys.env.local;
     if local.has_changed.get() && call.command.is(LOGGED) {
+        if keys.env.services.replicas.role() & (Role::REPLICA | Role::LOGS) == Role::REPLICA {
+            return note_own_writes(keys, call);
+        }
         if let Some(log) = EffectLog::open(&keys.env, keys.caller.db).filter(|_| !local.is_rewritten.get()) {
             // The first word of a split command's share only stands for its name.
             let name = if call.command.merge.is_some() {
@@ -40,6 +51,12 @@ pub fn log(keys: &mut Keyspace, call: Call, is_outermost: bool) {
         let outbox = &mut *local.outbox.borrow_mut();
         outbox.effects.end_unit(call.command.merge.is_some() && outbox.rank != Position::AFTER);
     }
+}
+
+#[cold]
+fn note_own_writes(keys: &mut Keyspace, call: Call) {
+    let (env, db) = (keys.env, keys.caller.db);
+    call.for_each_key(&env.services.hasher, |key| keys.shard(key.hash).note_own_write(&env, db, key));
 }
 
 /// Where the stream is woven into a snapshot, a replica applies an effect before it has all keys. Those that the effect

@@ -23,6 +23,20 @@ fn a_replica_refuses_writes_however_they_come() {
 }
 
 #[test]
+fn a_writable_replica_expires_its_own_keys_and_none_of_its_primarys() {
+    let (replica, mut link, _listener) = feed_by_hand("--shards 3 --replica-read-only no");
+    link.send(words("SET theirs 1 PXAT 1000"));
+    let mut client = replica.client();
+    wait_until("the primary's key is there", || client.run("DBSIZE").integer() == 1);
+    client.pipeline((0..3000).map(|key| words(format!("SET own:{key} 1 PX 20"))));
+    let others = "SADD a 1; PEXPIRE a 200; RENAME a b; HSET h f 1; HPEXPIRE h 20 FIELDS 1 f; SET kept 1 PX 200";
+    client.pipeline(["MULTI"].into_iter().chain(others.split("; ")).chain(["PERSIST kept", "EXEC"]).map(words));
+    wait_until("its own keys have gone", || client.run("DBSIZE").integer() == 2);
+    client.check("GET kept", r#""1""#);
+    assert!(client.run("INFO keyspace").field("db0").unwrap().starts_with("keys=2,expires=1"));
+}
+
+#[test]
 fn after_a_promotion_the_others_resume_from_the_new_primary() {
     let old = start("--shards 2");
     let (new, other) = (replica_of(&old, "--shards 3"), replica_of(&old, "--shards 1"));
