@@ -19,6 +19,7 @@ fn in_mid_move(flags: &str) -> Cluster {
     wait_until("the keys have arrived", || {
         cluster.direct(1).run("INFO keyspace").text().contains(&format!("keys={moving},"))
     });
+    wait_until("the source is free to save", || cluster.direct(0).info("rdb_bgsave_in_progress") == 0.0);
     cluster
 }
 

@@ -170,14 +170,18 @@ fn the_adaptive_policys_history_survives_a_full_sync() {
     fill(&mut client, "hot", 1000, 1000);
     fill(&mut client, "cold", 20_000, 1000);
     (0..20).for_each(|_| drop(client.pipeline(on_hot_keys("TOUCH"))));
-    let uses = client.pipeline(on_hot_keys("OBJECT FREQ"));
-    assert!(uses[0].integer() > client.run("OBJECT FREQ cold:1").integer());
+    let uses =
+        |client: &mut Client| Vec::from_iter(client.pipeline(on_hot_keys("OBJECT FREQ")).iter().map(Value::integer));
+    let before = uses(&mut client);
+    assert!(before[0] > client.run("OBJECT FREQ cold:1").integer());
     let payload = client.run("DUMP cold:1");
     client.call([&b"RESTORE"[..], b"old", b"0", payload.as_bytes().unwrap(), b"IDLETIME", b"5000"]);
 
     let replica = replica_of(&primary, &format!("--shards 3 {FLAGS}"));
     let mut client = replica.client();
-    assert_eq!(client.pipeline(on_hot_keys("OBJECT FREQ")), uses);
+    // The counts fade with time, and are rounded down on their way.
+    let (copied, after) = (uses(&mut client), uses(&mut primary.client()));
+    assert!((0..1000).all(|key| (after[key] - 1..=before[key]).contains(&copied[key])), "{copied:?}");
     assert!((4900..5200).contains(&client.run("OBJECT IDLETIME old").integer()));
     client.check("REPLICAOF NO ONE", "+OK");
     client.check("CONFIG SET maxmemory 14mb", "+OK");

@@ -41,9 +41,9 @@ fn after_a_promotion_the_others_resume_from_the_new_primary() {
     let old = start("--shards 2");
     let (new, other) = (replica_of(&old, "--shards 3"), replica_of(&old, "--shards 1"));
     let chained = replica_of(&other, "--shards 2");
-    old.client().pipeline(["SELECT 1", "SET k 1", "SET soon x PX 1500", "WAIT 2 0"].map(words));
-    // No PING may come between them.
-    old.client().check("CLIENT PAUSE 30000 WRITE", "+OK");
+    // Neither a PING nor the key's expiry may come after that.
+    let lines = ["SELECT 1", "MULTI", "SET k 1", "SET soon x PX 500", "CLIENT PAUSE 100000 WRITE", "EXEC"];
+    assert_eq!(old.client().pipeline(lines.map(words))[5].items().len(), 3);
     [&new, &other].into_iter().for_each(|replica| catch_up(replica, &old));
     new.client().check("REPLICAOF NO ONE", "+OK");
     [&old, &other].into_iter().for_each(|replica| follow(replica, &new));
