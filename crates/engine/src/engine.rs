@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use commands::Server;
-use commands::replication::{Replication, Transfer};
+use commands::replication::{Carrier, Replication, Spool, Transfer};
 use commands::report::Report;
 use keyspace::order::Inboxes;
 use keyspace::snapshots::{Persistence, Save};
@@ -14,16 +14,22 @@ use services::{Conditions, Host, Peer, Services, ShardId, Stream};
 use settings::{LoadError, Settings};
 
 use crate::batch::PartRef;
+use crate::feeding::Outlets;
 
 pub struct Engine {
     pub(crate) server: Server,
     pub(crate) inboxes: Inboxes<PartRef>,
+    pub(crate) outlets: Outlets,
 }
 
 impl Engine {
     /// `settings.shards` must be at least 1. All randomness comes from `seed`.
     pub fn new(settings: Settings, host: Arc<dyn Host>, seed: u64) -> Self {
-        Self { inboxes: Inboxes::new(settings.shards), server: Server::new(settings, host, seed) }
+        Self {
+            inboxes: Inboxes::new(settings.shards),
+            outlets: Outlets::default(),
+            server: Server::new(settings, host, seed),
+        }
     }
 
     #[inline]
@@ -86,14 +92,15 @@ impl Engine {
         self.server.replication()
     }
 
-    /// For a snapshot that is meant for replicas.
+    /// For a snapshot that is meant for replicas. Without a `spool` it never waits, and leaves all sending to the loops.
     pub fn transfer<'e, S: Read + Write + Seek, F: FnMut() -> io::Result<S>>(
         &'e self,
         save: Save<'e>,
         new_scratch: F,
-        may_wait: bool,
+        spool: Option<Box<dyn Spool + 'e>>,
     ) -> Transfer<'e, S, F> {
-        Transfer::new(&self.server, save, new_scratch, may_wait)
+        let carrier = spool.map(|spool| Carrier { send: Box::new(|| self.outlets.send(self.services())), spool });
+        Transfer::new(&self.server, save, new_scratch, carrier)
     }
 
     pub fn persistence(&self) -> Persistence {

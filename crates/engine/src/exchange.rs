@@ -152,8 +152,9 @@ pub fn after_requests(
     // Whoever has seen a reply must find its effects in CLIENT LIST.
     let shown = show_activity(&connection, None);
     connection.send(&env, uptime);
-    let feed_at =
-        (connection.session.party == Party::Replica).then(|| feeding::feed(&env, &mut connection, uptime)).flatten();
+    let feed_at = (connection.session.party == Party::Replica)
+        .then(|| feeding::feed(&runner.engine.outlets, &env, &mut connection, uptime))
+        .flatten();
     if shown != (connection.last_active, connection.unsent()) {
         show_activity(&connection, Some(connection.unsent()));
     }

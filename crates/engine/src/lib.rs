@@ -26,7 +26,7 @@ mod worker;
 
 pub use cluster::{Export, Import, Membership};
 pub use commands::replication::{
-    Assignment, Failover, FailoverState, Halt, LinkState, LinkStatus, Replication, Status, Transfer,
+    Assignment, Failover, FailoverState, Halt, LinkState, LinkStatus, Replication, Spool, Status, Transfer,
 };
 pub use commands::report::{ClusterReport, CommandReport, Report, Span};
 pub use commands::{Command, commands, decoder};

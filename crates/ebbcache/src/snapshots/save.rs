@@ -13,7 +13,7 @@ use settings::IoBackend;
 
 use super::direct::DirectWriter;
 use super::plain::{Uncached, uncache};
-use super::spill::serve_spills;
+use super::spill::{Files, serve_spills};
 
 /// Returns once the loops have ended.
 pub fn serve_saves(engine: &'static Engine, backend: IoBackend) {
@@ -52,7 +52,7 @@ fn send_to_replicas(engine: &Engine, save: Save) {
     // A cache that never saves may have no directory of its own to write to.
     let directory = engine.settings().dir.clone();
     let new_scratch = || tempfile::tempfile_in(&directory).or_else(|_| tempfile::tempfile()).map(Uncached::new);
-    let mut transfer = engine.transfer(save, new_scratch, true);
+    let mut transfer = engine.transfer(save, new_scratch, Some(Box::new(Files::new(engine))));
     while transfer.step() != Poll::Ready(false) {}
     transfer.finish();
 }

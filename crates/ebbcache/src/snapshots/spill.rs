@@ -1,4 +1,4 @@
-//! Keeps on disk the part of the replication stream that a syncing replica has yet to read, when memory is short.
+//! Keeps on disk what a syncing replica has yet to read of its snapshot or of the stream, when memory is short.
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::fs::File;
@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use engine::Engine;
+use engine::{Engine, Spool};
 use replication::{Errand, Feed};
 
 use super::plain::uncache;
@@ -18,8 +18,10 @@ const FILE_LEN: u64 = 16 << 20;
 const BETWEEN_SYNCS: u64 = 2 << 20;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(1);
 
-#[derive(Default)]
-struct Files(BTreeMap<u64, File>);
+pub struct Files<'e> {
+    engine: &'e Engine,
+    by_number: BTreeMap<u64, File>,
+}
 
 /// `range` in parts that lie in one file each: its number, the place in it, and the part's place in `range`.
 fn parts(range: Range<u64>) -> impl Iterator<Item = (u64, u64, Range<usize>)> {
@@ -37,12 +39,18 @@ fn create(engine: &Engine) -> io::Result<File> {
     Ok(file)
 }
 
-impl Files {
-    fn write(&mut self, engine: &Engine, range: Range<u64>, bytes: &[u8]) -> io::Result<()> {
-        for (number, at, part) in parts(range) {
-            let file = match self.0.entry(number) {
+impl<'e> Files<'e> {
+    pub fn new(engine: &'e Engine) -> Self {
+        Self { engine, by_number: BTreeMap::new() }
+    }
+}
+
+impl Spool for Files<'_> {
+    fn write(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        for (number, at, part) in parts(offset..offset + bytes.len() as u64) {
+            let file = match self.by_number.entry(number) {
                 Entry::Occupied(entry) => entry.into_mut(),
-                Entry::Vacant(entry) => entry.insert(create(engine)?),
+                Entry::Vacant(entry) => entry.insert(create(self.engine)?),
             };
             file.write_all_at(&bytes[part.clone()], at)?;
             if (at + part.len() as u64) / BETWEEN_SYNCS > at / BETWEEN_SYNCS {
@@ -56,20 +64,24 @@ impl Files {
     fn read(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; (range.end - range.start) as usize];
         for (number, at, part) in parts(range) {
-            let file = self.0.get(&number).ok_or(ErrorKind::NotFound)?;
+            let file = self.by_number.get(&number).ok_or(ErrorKind::NotFound)?;
             file.read_exact_at(&mut bytes[part], at)?;
             uncache(file, 0, Some(at));
         }
         Ok(bytes)
     }
+
+    fn keep_only(&mut self, kept: Range<u64>) {
+        self.by_number.retain(|number, _| !kept.is_empty() && (number + 1) * FILE_LEN > kept.start);
+    }
 }
 
 /// Returns once no replica needs it. Only one may run at a time.
 pub fn serve_spills(engine: &Engine) {
-    let (replication, mut files, mut may_write) = (engine.replication(), Files::default(), true);
+    let (replication, mut files, mut may_write) = (engine.replication(), Files::new(engine), true);
     while replication.with_feed(|feed| feed.may_spill()) {
         let (kept, errand) = replication.with_feed(|feed: &mut Feed| (feed.spilled(), feed.errand(may_write)));
-        files.0.retain(|number, _| !kept.is_empty() && (number + 1) * FILE_LEN > kept.start);
+        files.keep_only(kept);
         match errand {
             None => std::thread::sleep(BETWEEN_LOOKS),
             Some(Errand::Restore(client, range)) => {
@@ -78,7 +90,7 @@ pub fn serve_spills(engine: &Engine) {
             }
             Some(Errand::Spill(from, bytes)) => {
                 let range = from..from + bytes.len() as u64;
-                match files.write(engine, range.clone(), &bytes) {
+                match files.write(from, &bytes) {
                     Ok(()) => replication.with_feed(|feed| feed.note_spilled(range)),
                     Err(error) => {
                         log::warn!("Cannot keep the stream for a replica on disk: {error}");

@@ -6,6 +6,7 @@ mod pool;
 mod unsent;
 
 use std::io::{self, IoSlice};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use account::{Account, Deferral, Eviction, Want};
@@ -13,6 +14,7 @@ use bytes::Bytes;
 use commands::Session;
 use input::LARGE;
 pub use input::{Input, Shortfall};
+use parking_lot::Mutex;
 pub use pool::Pool;
 use resp::{Parser, ProtocolError, Remainder, Reply, Reservation};
 use services::clients::Party;
@@ -20,8 +22,10 @@ use services::error::Cause;
 use services::stats::Stat;
 use services::{Env, Flow, Readiness, Stream};
 use smallvec::SmallVec;
-pub use unsent::weight;
-use unsent::{MAX_PIECES, Unsent};
+use unsent::MAX_PIECES;
+pub use unsent::{Unsent, weight};
+
+use crate::feeding::Outlet;
 
 /// With this many bytes of replies unsent, a connection's commands wait.
 pub const HIGH_WATER: usize = 128 << 10;
@@ -67,6 +71,8 @@ pub struct Connection {
     pub is_lagging: bool,
     /// The uptime under which its timeout is listed with the loop.
     pub timer: Option<Duration>,
+    /// A replica's has taken over its stream.
+    pub outlet: Option<Arc<Mutex<Outlet>>>,
     stream: Box<dyn Stream>,
     queued: Unsent,
     is_stream_full: bool,
@@ -97,6 +103,7 @@ impl Connection {
             is_input_held: false,
             is_lagging: false,
             timer: None,
+            outlet: None,
             stream,
             queued: Unsent::default(),
             is_stream_full: false,
@@ -275,12 +282,7 @@ impl Connection {
             }
         } else if self.unsent() > 0 && !self.is_dead {
             match self.try_send() {
-                Ok(0) => {}
-                Ok(sent) => {
-                    env.counters.add(Stat::NetOutputBytes, sent);
-                    self.account.sent_since_look += sent;
-                    self.last_active = uptime;
-                }
+                Ok(sent) => self.note_sent(env, sent, uptime),
                 Err(_) => self.is_dead = true,
             }
             env.counters.add(Stat::Writes, 1);
@@ -288,6 +290,19 @@ impl Connection {
         if self.unsent() == 0 {
             self.credit = 0;
         }
+    }
+
+    #[inline]
+    pub fn note_sent(&mut self, env: &Env, sent: usize, uptime: Duration) {
+        if sent > 0 {
+            env.counters.add(Stat::NetOutputBytes, sent);
+            self.account.sent_since_look += sent;
+            self.last_active = uptime;
+        }
+    }
+
+    pub fn replace_stream(&mut self, stream: Box<dyn Stream>) -> Box<dyn Stream> {
+        std::mem::replace(&mut self.stream, stream)
     }
 
     fn try_send(&mut self) -> io::Result<usize> {

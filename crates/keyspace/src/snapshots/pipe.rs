@@ -251,8 +251,13 @@ impl Pipe {
         }
     }
 
-    fn report_room(&self, wake_loops: impl Fn()) {
+    /// For a writer that waits, and judges for itself how long.
+    pub fn note_writer_alive(&self) {
         self.moved_at.store(self.host.uptime().as_millis() as u64, Relaxed);
+    }
+
+    fn report_room(&self, wake_loops: impl Fn()) {
+        self.note_writer_alive();
         if self.has_room.swap(false, Relaxed) {
             wake_loops();
         }

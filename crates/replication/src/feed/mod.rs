@@ -370,6 +370,11 @@ impl Feed {
         }
     }
 
+    /// Gives a replica's connection a turn.
+    pub fn wake(&mut self, client: u64) {
+        self.replica(client).into_iter().for_each(|replica| replica.waker.wake_by_ref());
+    }
+
     /// A replica has sent something, if only the blank line by which it shows that it is still loading.
     pub fn hear(&mut self, client: u64, now: Duration) {
         self.replica(client).into_iter().for_each(|replica| replica.heard_at = now);

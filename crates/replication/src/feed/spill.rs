@@ -1,5 +1,5 @@
-//! A replica that is loading a snapshot reads none of the stream, unless that is woven in, and would be dropped again
-//! and again by a busy primary without memory to spare. So until it has caught up, the oldest part goes to disk.
+//! A replica that is loading a snapshot reads none of the stream, or if that is woven in may be slow to, and would be
+//! dropped again and again by a busy primary without memory to spare. So until it has caught up, the oldest part goes to disk.
 
 use std::ops::Range;
 
@@ -38,9 +38,8 @@ impl Feed {
 
     /// Without `may_write`, only what is there is read back.
     pub fn errand(&self, may_write: bool) -> Option<Errand> {
-        let is_unwoven = |it: &Replica| it.is_catching_up && !(self.may_weave && it.stage == Stage::Receiving);
         let from = self
-            .oldest_unsent(is_unwoven)
+            .oldest_unsent(|replica| replica.is_catching_up)
             .map(|oldest| if self.spilled.is_empty() { oldest } else { self.spilled.end });
         let kept_in_memory = (self.limits.backlog + self.limits.lag / 4) as u64;
         let is_due = |from: &u64| {
@@ -58,6 +57,9 @@ impl Feed {
     pub fn note_spilled(&mut self, range: Range<u64>) {
         self.spilled = if self.spilled.is_empty() { range } else { self.spilled.start..range.end };
         self.trim();
+        let start = self.backlog.start();
+        self.may_weave &=
+            !self.replicas.iter().any(|it| it.stage == Stage::Receiving && it.needs_backlog() && it.sent < start);
     }
 
     /// `None` if the disk has failed.

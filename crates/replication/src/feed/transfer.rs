@@ -45,6 +45,13 @@ impl Feed {
         self.receivers().map(|replica| replica.queued_bytes).max()
     }
 
+    /// Whether a replica has taken all that there is of this snapshot, or needs the next.
+    pub fn is_any_waiting_for_snapshot(&self) -> bool {
+        self.replicas
+            .iter()
+            .any(|it| it.stage == Stage::Waiting || (it.stage == Stage::Receiving && it.queue.is_empty()))
+    }
+
     /// Drops those who have more than `most` bytes of the snapshot yet to take.
     pub fn drop_slow_receivers(&mut self, most: usize, reason: &str) {
         self.receivers().filter(|replica| replica.queued_bytes > most).for_each(|replica| replica.disconnect(reason));

@@ -33,27 +33,89 @@ fn the_replica_class_of_the_output_limit_applies() {
     assert!(primary.log().contains("client-output-buffer-limit"));
 }
 
+/// The directory for temporary files may be in memory.
+fn dir_on_disk() -> tempfile::TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+/// A replica whose sync has begun, and which is sent nothing more until `go_on` is called.
+fn held_back_replica(primary: &Server) -> (Server, impl FnOnce()) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let replica = start(&format!("--shards 2 --replicaof 127.0.0.1 {}", listener.local_addr().unwrap().port()));
+    let (mut down, mut up) = (listener.accept().unwrap().0, TcpStream::connect(primary.address()).unwrap());
+    let (mut requests, mut forwarded) = (down.try_clone().unwrap(), up.try_clone().unwrap());
+    std::thread::spawn(move || std::io::copy(&mut requests, &mut forwarded));
+    let mut byte = [0];
+    while byte != *b"$" {
+        up.read_exact(&mut byte).and_then(|()| down.write_all(&byte)).unwrap();
+    }
+    (replica, move || drop(std::thread::spawn(move || std::io::copy(&mut up, &mut down))))
+}
+
 #[test]
-fn a_replica_that_stops_reading_its_snapshot_holds_up_nobody_for_long() {
-    let primary = start("--shards 2 --maxmemory 48mb --maxmemory-policy allkeys-lru");
-    let (mut client, mut stalled) = (primary.client(), primary.client());
-    fill(&mut client, "key", 40_000, 1000);
-    stalled.check("REPLCONF capa eof", "+OK");
-    stalled.send(words("PSYNC ? -1"));
-    await_field(&primary, "rdb_bgsave_in_progress", "1");
-    fill(&mut client, "key", 40_000, 1000);
+fn a_replica_that_pauses_in_its_snapshot_holds_up_no_write_and_syncs_the_first_time() {
+    let dir = dir_on_disk();
+    let primary =
+        start(&format!("--shards 2 --maxmemory 48mb --maxmemory-policy allkeys-lru --dir {}", dir.path().display()));
+    let mut client = primary.client();
+    fill(&mut client, "key", 4000, 10_000);
+    let (replica, go_on) = held_back_replica(&primary);
+    for first in (0..2000).step_by(50) {
+        client.pipeline((first..first + 50).map(|key| ["SET".into(), format!("key:{key}"), "y".repeat(10_000)]));
+        await_disk(&mut client, 7e6);
+    }
+    go_on();
+    assert_copy(&replica, &primary);
+    assert_eq!(field(&primary, "sync_full"), "1");
+}
+
+#[test]
+fn without_a_disk_a_replica_that_stops_reading_its_snapshot_is_dropped() {
+    let primary = start("--shards 2 --maxmemory 48mb --maxmemory-policy allkeys-lru --dir /proc");
+    let mut client = primary.client();
+    fill(&mut client, "key", 4000, 10_000);
+    let _replica = held_back_replica(&primary);
+    client.pipeline((0..4000).map(|key| words(format!("APPEND key:{key} y"))));
     await_field(&primary, "connected_slaves", "0");
-    client.check("SET k v", "+OK");
+    assert!(primary.log().contains("it has stopped reading its snapshot"));
     assert_eq!(field(&primary, "rdb_last_bgsave_status"), "ok");
+}
+
+#[test]
+fn a_snapshot_goes_out_while_its_replicas_loop_waits_for_it() {
+    let primary = start("--shards 1 --maxmemory 48mb --busy-reply-threshold 0");
+    let mut client = primary.client();
+    fill(&mut client, "key", 3000, 10_000);
+    let (replica, go_on) = held_back_replica(&primary);
+    client.send(["EVAL", "for key = 0, 2999 do redis.call('APPEND', 'key:' .. key, 'y') end return 1", "0"]);
+    go_on();
+    assert_eq!(client.read().integer(), 1);
+    assert_copy(&replica, &primary);
+    assert_eq!(field(&primary, "sync_full"), "1");
+}
+
+/// Waits until the buffers of replication hold no more than `most`, besides a share of what is free.
+fn await_disk(client: &mut Client, most: f64) {
+    wait_until("the disk has caught up", || {
+        let free = client.info("maxmemory") - client.info("used_memory_dataset");
+        client.info("mem_total_replication_buffers") < most + free / 4.0
+    });
 }
 
 #[test]
 fn a_full_cache_under_heavy_writes_syncs_the_first_time_within_its_limit() {
     const FLAGS: &str = "--maxmemory 48mb --maxmemory-policy allkeys-lru";
-    let primary = start(&format!("--shards 2 {FLAGS}"));
+    let dir = dir_on_disk();
+    let primary = start(&format!("--shards 2 {FLAGS} --dir {}", dir.path().display()));
     let mut client = primary.client();
     fill(&mut client, "old", 50_000, 1000);
-    let write = |round| fill(&mut client, &format!("new:{round}"), 100, 1000);
+    let write = |round| {
+        fill(&mut client, &format!("new:{round}"), 100, 1000);
+        // Once it has synced, a replica that gets less of the processor than this writer is rightly dropped.
+        if !client.run("ROLE").items()[2].items().is_empty() {
+            client.check("WAIT 1 0", ":1");
+        }
+    };
     let replica = while_writing(write, || replica_of(&primary, &format!("--shards 3 {FLAGS}")));
     assert_copy(&replica, &primary);
     assert_eq!([field(&primary, "sync_full"), field(&replica, "evicted_keys")], ["1", "0"]);
@@ -85,8 +147,7 @@ fn a_replica_that_is_too_small_says_so_and_evicts_nothing() {
 
 #[test]
 fn what_a_loading_replica_has_no_memory_for_waits_on_disk() {
-    // The directory for temporary files may be in memory.
-    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let dir = dir_on_disk();
     let primary =
         start(&format!("--shards 2 --maxmemory 24mb --maxmemory-policy allkeys-lru --dir {}", dir.path().display()));
     let (mut socket, mut client) = (TcpStream::connect(primary.address()).unwrap(), primary.client());
@@ -100,10 +161,7 @@ fn what_a_loading_replica_has_no_memory_for_waits_on_disk() {
 
     for round in 0..50 {
         fill(&mut client, &round.to_string(), 100, 10_000);
-        wait_until("the disk has caught up", || {
-            let free = client.info("maxmemory") - client.info("used_memory_dataset");
-            client.info("mem_total_replication_buffers") < 3e6 + free / 4.0
-        });
+        await_disk(&mut client, 3e6);
     }
     let mut stream = Client::over(socket.into()).unwrap();
     stream.send(words("REPLCONF ACK 0"));

@@ -143,7 +143,7 @@ pub fn send_snapshots(server: &Server) {
     while !is_over(server) {
         give_way();
         let Some(save) = server.engine.take_save() else { continue };
-        let mut transfer = server.engine.transfer(save, || Ok(Cursor::new(Vec::new())), false);
+        let mut transfer = server.engine.transfer(save, || Ok(Cursor::new(Vec::new())), None);
         while !is_over(server) {
             // A slow snapshot meets enough writes to have them woven in.
             let turns = match transfer.step() {
