@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use rustix::process::{Pid, kill_process};
+use rustix::process::{Pid, WaitId, WaitIdOptions, kill_process, waitid};
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
@@ -166,6 +166,11 @@ impl Server {
         // Once the child is reaped, its pid may belong to someone else.
         assert!(self.is_running(), "the server has exited");
         kill_process(Pid::from_child(&self.child), signal).expect("signalling the server");
+        if signal == Signal::STOP {
+            // Its other threads run on until one has been scheduled to take the signal.
+            let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            waitid(WaitId::Pid(Pid::from_child(&self.child)), options).expect("waiting for the server to stop");
+        }
     }
 
     /// Waits for the server to exit by itself.
