@@ -84,10 +84,11 @@ impl Effects {
         self.entries.is_empty()
     }
 
-    /// Ends the unit. For a `share` of a split command, it ends with its rank instead.
+    /// Ends the unit of the step at `rank`, if that has had effects. Those before may be a part of a transaction that goes on
+    /// in another shard. For a `share` of a split command, the unit ends with its rank instead.
     #[inline]
-    pub fn end_unit(&mut self, is_share: bool) {
-        if let Some(last) = self.entries.last_mut().filter(|last| last.tie == Tie::Open) {
+    pub fn end_unit(&mut self, rank: u32, is_share: bool) {
+        if let Some(last) = self.entries.last_mut().filter(|last| last.tie == Tie::Open && last.rank == rank) {
             last.tie = if is_share { Tie::Share } else { Tie::Last };
         }
     }
@@ -289,10 +290,10 @@ mod tests {
     fn a_unit_of_several_effects_is_a_transaction() {
         let mut effects = Effects::default();
         add(&mut effects, 0, 0, "SADD s 1 2 3 4 5 6 7 8 9");
-        effects.end_unit(false);
+        effects.end_unit(0, false);
         add(&mut effects, 0, 0, "INCR a");
         add(&mut effects, 0, 1, "INCR b");
-        effects.end_unit(false);
+        effects.end_unit(0, false);
         add(&mut effects, 0, 1, "UNLINK c");
         Command::new(&mut effects, 0, 1).word("HDEL").word("h").needs_more();
         let expected = ["SADD s 1 2 3 4 5 6 7 8 9", "MULTI", "INCR a", "SELECT 1", "INCR b", "EXEC", "UNLINK c"];
@@ -305,7 +306,7 @@ mod tests {
             let mut effects = Effects::default();
             for &(rank, line) in lines {
                 add(&mut effects, rank << STEP_BITS, 0, line);
-                effects.end_unit(line.starts_with("MSET"));
+                effects.end_unit(rank << STEP_BITS, line.starts_with("MSET"));
             }
             effects
         };

@@ -49,7 +49,7 @@ pub fn log(keys: &mut Keyspace, call: Call, is_outermost: bool) {
     }
     if is_outermost {
         let outbox = &mut *local.outbox.borrow_mut();
-        outbox.effects.end_unit(call.command.merge.is_some() && outbox.rank != Position::AFTER);
+        outbox.effects.end_unit(outbox.rank, call.command.merge.is_some() && outbox.rank != Position::AFTER);
     }
 }
 

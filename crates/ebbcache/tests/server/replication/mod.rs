@@ -83,6 +83,10 @@ fn the_stream_says_what_happened_in_words_that_redis_7_knows() {
         ("MSET a 1 b 2 c 3 d 4; DEL c d", "mset a 1 b 2 c 3 d 4; del c d"),
         ("MULTI; INCR a; GET a; INCR b; EXEC", "MULTI; INCR a; INCR b; EXEC"),
         ("MULTI; INCR a; GET a; EXEC", "INCR a"),
+        (
+            "MULTI; INCR a; INCR b; INCR c; INCR d; INCR e; INCR f; EXEC; GET a; GET b; GET c; GET d; GET e; GET f",
+            "MULTI; INCR a; INCR b; INCR c; INCR d; INCR e; INCR f; EXEC",
+        ),
         ("EVAL redis.call('INCR','a')redis.call('INCR','b') 0", "MULTI; INCR a; INCR b; EXEC"),
         ("SADD s x; SPOP s; RPUSH l 1 2; BLPOP none l 0", "SADD s x; SREM s x; RPUSH l 1 2; LPOP l"),
         ("HSET h f 1 g 2; HGETDEL h FIELDS 1 f", "HSET h f 1 g 2; HDEL h f"),
