@@ -249,6 +249,21 @@ pub fn confirm(server: &Server, keys: &mut Keyspace, session: &mut Session, call
     Ok(())
 }
 
+/// The same for an [outbound](crate::outbound) call, whose thread tries again by itself.
+pub fn confirm_outbound(env: &Env, session: &Session, call: Call) -> Result<()> {
+    routing::check(env, session, call)?;
+    if env.services.conditions().contains(Conditions::STOPPING) {
+        return Err(Error::Message("the server is shutting down"));
+    }
+    if are_writes_held(env) { Err(Error::Deferred(Cause::Paused)) } else { check_writable(env) }
+}
+
+/// Whether a write that no client has just asked for must wait.
+pub fn are_writes_held(env: &Env) -> bool {
+    let is_handing_over = env.services.cluster.as_ref().is_some_and(|cluster| cluster.is_handing_over());
+    env.services.is_paused() || is_gate_shut(env) || is_handing_over
+}
+
 #[cold]
 fn withdrawn(command: &Command, error: &Error) -> Error {
     Error::text(format!(

@@ -15,6 +15,7 @@ use store::types::string::Str;
 use store::{Kind, Record, UnixMillis};
 
 use crate::call::Call;
+use crate::outbound::Dialer;
 use crate::replication::effects;
 use crate::server::Server;
 use crate::session::Session;
@@ -44,6 +45,8 @@ pub struct Context<'a> {
     /// Set by a command that found nothing and wants to be run again.
     pub wait: Option<Box<Wait>>,
     pub long_run_hook: Option<LongRunHook<'a>>,
+    /// Only on the thread that may wait for other servers.
+    pub dialer: Option<&'a mut dyn Dialer>,
     /// The buffer that holds the request, if it is very large.
     pub request: Option<&'a Bytes>,
     /// About how long the commands run with this context took.
@@ -78,6 +81,7 @@ impl<'a> Context<'a> {
             told_time: None,
             wait: None,
             long_run_hook: None,
+            dialer: None,
             request: None,
             elapsed: Duration::ZERO,
             last_end: None,

@@ -7,6 +7,7 @@ mod client_info;
 mod context;
 pub mod departure;
 mod handlers;
+pub mod outbound;
 mod permissions;
 mod reach;
 pub mod replication;

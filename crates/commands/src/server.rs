@@ -9,6 +9,7 @@ use keyspace::{Blocked, Journal, Shards};
 use services::{Host, Services};
 use settings::Settings;
 
+use crate::outbound::OutboundQueue;
 use crate::replication::{Replication, Roles};
 use crate::report::{Past, Report};
 use crate::scripts::Scripts;
@@ -23,6 +24,7 @@ pub struct Server {
     pub scripts: Scripts,
     pub past: Past,
     pub roles: Roles,
+    pub outbound: OutboundQueue,
 }
 
 impl Server {
@@ -44,6 +46,7 @@ impl Server {
             blocked: Blocked::default(),
             snapshots: Snapshots::new(services.shard_count(), services.wall_millis(), services.host.clone(), libraries),
             scripts,
+            outbound: OutboundQueue::default(),
             roles: Roles::new(&services),
             services,
         };

@@ -63,6 +63,13 @@ pub struct Suspension {
     pub awaits_acks: bool,
 }
 
+impl Suspension {
+    /// The uptime at which its connection needs a turn, even without news.
+    pub fn next_turn(&self) -> Option<Duration> {
+        self.until.into_iter().chain(self.waiter.as_ref().and_then(|waiter| *waiter.recheck_at.lock())).min()
+    }
+}
+
 /// Set by CLIENT REPLY.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Replies {
@@ -158,6 +165,7 @@ impl Session {
             no_touch: self.no_touch,
             is_muted: self.replies != Replies::On,
             is_primary: self.party == Party::Primary,
+            skips_replicas: false,
             tracking: self.tracking,
         }
     }

@@ -1,6 +1,8 @@
 //! Puts a call that has blocked to sleep, and runs it again when its key has changed.
 
 use std::sync::Arc;
+use std::task::Wake;
+use std::time::Duration;
 
 use keyspace::{Blocked, Caller, Claim, Keyspace, Lease, OwnedKey, ShardSet, Wait, Waiter, Waiters};
 use resp::{Reply, Urgency};
@@ -9,7 +11,7 @@ use services::error::Error;
 use services::words::OwnedWords;
 use services::{Env, Moment};
 
-use crate::admission::{Origin, admit};
+use crate::admission::{Origin, admit, are_writes_held};
 use crate::call::Call;
 use crate::context::Context;
 use crate::server::Server;
@@ -26,9 +28,23 @@ pub fn enlist(cx: &mut Context, session: &Session, call: Call, mut wait: Wait) -
     }
     let (client, caller, command, request) =
         (session.client.clone(), cx.keys.caller, call.command.index, session.requests);
-    let waiter = Arc::new(Waiter { client, caller, shards, wait, command, words, request, state: Default::default() });
+    let (state, recheck_at) = (Default::default(), recheck_time(&cx.keys.env, &wait).into());
+    let waiter = Arc::new(Waiter { client, caller, shards, wait, command, words, request, state, recheck_at });
     cx.server.blocked.enlist(&mut cx.keys, &waiter);
     waiter
+}
+
+fn recheck_time(env: &Env, wait: &Wait) -> Option<Duration> {
+    wait.recheck_after.map(|after| env.services.host.uptime() + after)
+}
+
+/// Has a waiter whose time has come run again when this step ends. Its shards must be leased.
+pub fn recheck(keys: &mut Keyspace, waiter: &Waiter) {
+    if !are_writes_held(&keys.env) {
+        for (name, hash) in &waiter.wait.keys {
+            keys.shard(*hash).observers.waiters.mark_ready(waiter.caller.db, name);
+        }
+    }
 }
 
 /// Serves the clients whose keys have changed on these shards. Adds to `needed` the shards of those that need more.
@@ -111,7 +127,12 @@ fn run_again(server: &Server, keys: Keyspace, waiter: &Waiter) -> bool {
             client.signal(Signal::Repeat);
             end(&mut cx.keys);
         } else {
+            let recheck_at = cx.wait.and_then(|wait| recheck_time(&env, &wait));
+            *waiter.recheck_at.lock() = recheck_at;
             waiter.state.release(false);
+            if recheck_at.is_some() {
+                client.wake_by_ref();
+            }
         }
         return lacks_memory;
     }

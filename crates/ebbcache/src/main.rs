@@ -4,6 +4,8 @@ mod acceptor;
 mod allocator;
 mod cgroup;
 mod cluster;
+mod daemon;
+mod dialer;
 mod environment;
 mod listeners;
 mod locale;

@@ -18,7 +18,7 @@ use crate::socket::{Sockets, WAKER};
 use crate::socket_memory::BufferLimit;
 use crate::standbys::Standbys;
 use crate::tls::Certificates;
-use crate::{allocator, locale, logging, snapshots, socket};
+use crate::{allocator, locale, logging, snapshots, socket, systemd};
 
 pub struct Process {
     pub environment: Environment,
@@ -72,7 +72,7 @@ impl Process {
         vec![
             ("os", os),
             ("io_backend", backend.into()),
-            ("process_supervised", if std::env::var_os("NOTIFY_SOCKET").is_some() { "systemd" } else { "no" }.into()),
+            ("process_supervised", if systemd::is_listening() { "systemd" } else { "no" }.into()),
             ("multiplexing_api", "epoll".into()),
             ("process_id", std::process::id().to_string()),
             ("executable", std::env::current_exe().unwrap_or_default().display().to_string()),

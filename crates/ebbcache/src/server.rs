@@ -9,15 +9,17 @@ use mio::Poll;
 use settings::{Named, Settings};
 
 use crate::acceptor::Acceptor;
+use crate::dialer::Targets;
 use crate::environment::Environment;
 use crate::polling::Polling;
 use crate::process::Process;
 use crate::signals::Signals;
 use crate::snapshots::{self, Load};
 use crate::socket::Epoll;
-use crate::{allocator, cluster, logging, metrics, pinning, replica, standbys, systemd};
+use crate::{allocator, cluster, daemon, logging, metrics, pinning, replica, standbys, systemd};
 
 pub fn run(mut settings: Settings) -> anyhow::Result<()> {
+    daemon::detach(&settings)?;
     allocator::tune();
     let poll = Poll::new()?;
     let signals = Signals::new(poll.registry())?;
@@ -67,17 +69,20 @@ fn serve(
                 .name("replica".into())
                 .stack_size(script::STACK_BYTES)
                 .spawn_scoped(scope, || replica::follow_primaries(engine))?;
+            thread::Builder::new()
+                .name("migrate".into())
+                .spawn_scoped(scope, || engine.serve_outbound_calls(&mut Targets::new(engine)))?;
             let (addresses, shards, backend) =
                 (process.listeners.lock().addresses(), settings.shards, process.backend.name());
             log::info!("Ready to accept connections on {addresses} (shards: {shards}, io-backend: {backend})");
             if let Some(load) = load {
                 systemd::loading();
                 let load = || {
-                    load.run(process.backend).inspect(|()| systemd::ready()).inspect_err(|_| process.request_shutdown())
+                    load.run(process.backend).inspect(|()| announce_ready()).inspect_err(|_| process.request_shutdown())
                 };
                 loading = Some(thread::Builder::new().name("load".into()).spawn_scoped(scope, load)?);
             } else {
-                systemd::ready();
+                announce_ready();
             }
             let cluster = cluster::start(engine, process)?;
             Acceptor::new(engine, process, poll, signals).run(cluster)
@@ -96,6 +101,11 @@ fn serve(
     }
     log::info!("Stopped");
     outcome
+}
+
+fn announce_ready() {
+    systemd::ready();
+    daemon::ready();
 }
 
 /// A server that has lost a shard must not stay half alive, in any build.

@@ -55,6 +55,7 @@ impl Engine {
     pub fn stop(&self) {
         self.services().set_condition(Conditions::STOPPING, true);
         self.replication().wake_link();
+        self.server.outbound.wake();
         self.services().ring_all();
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use commands::departure;
+use commands::{Suspension, departure, waking};
 use keyspace::{Blocked, Claim, Waiter};
 use resp::Reply;
 use services::clients::{Party, Signal};
@@ -19,6 +19,7 @@ use crate::{feeding, memory};
 
 /// How often a connection whose input lacks memory looks again, though it may be woken sooner.
 const INPUT_RETRY: Duration = Duration::from_millis(50);
+const RECHECK_RETRY: Duration = Duration::from_millis(2);
 
 /// What connections have left for their loop to do.
 #[derive(Default)]
@@ -91,6 +92,9 @@ pub fn before_requests(
     }
     collect_mail(runner, connection);
     let suspension = connection.session.suspension.as_ref();
+    if let Some(waiter) = suspension.and_then(|suspension| suspension.waiter.as_ref()) {
+        recheck_if_due(runner, waiter, uptime);
+    }
     if let Some(suspension) = suspension.filter(|it| !it.is_firm && it.until.is_some_and(|until| until <= uptime))
         && suspension.waiter.as_ref().is_none_or(|waiter| errands.cancel(runner, waiter) == Claim::Won)
     {
@@ -102,6 +106,19 @@ pub fn before_requests(
             connection.reply.null_array();
         }
         connection.session.suspension = None;
+    }
+}
+
+fn recheck_if_due(runner: &mut Runner, waiter: &Waiter, uptime: Duration) {
+    // Running it sets the next time. This one is for when it cannot run now.
+    let is_due = waiter.recheck_at.lock().as_mut().filter(|at| **at <= uptime).map(|at| *at = uptime + RECHECK_RETRY);
+    if is_due.is_some() {
+        runner.tick();
+        if runner.try_lease(&waiter.shards) {
+            waking::recheck(&mut runner.keyspace(waiter.caller), waiter);
+            runner.finish_step();
+            runner.release();
+        }
     }
 }
 
@@ -175,8 +192,11 @@ pub fn after_requests(
             Some(deferral.retry_at(uptime))
         }
     };
-    let until =
-        retry_at.into_iter().chain(feed_at).chain(connection.session.suspension.as_ref().and_then(|it| it.until)).min();
+    let until = retry_at
+        .into_iter()
+        .chain(feed_at)
+        .chain(connection.session.suspension.as_ref().and_then(Suspension::next_turn))
+        .min();
     let needs_turn = connection.is_finished() || connection.has_work();
     connections.put_back(connection, needs_turn, until);
 }

@@ -20,11 +20,13 @@ mod lane;
 mod link;
 mod loader;
 mod memory;
+mod outbound;
 mod reclaim;
 mod runner;
 mod worker;
 
 pub use cluster::{Export, Import, Membership};
+pub use commands::outbound::{Dialer, ExchangeError, Target};
 pub use commands::replication::{
     Assignment, Failover, FailoverState, Halt, LinkState, LinkStatus, Replication, Spool, Status, Transfer,
 };

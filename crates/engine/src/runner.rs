@@ -209,7 +209,11 @@ impl<'e> Runner<'e> {
 
     /// For a thread that is no loop, and so may wait.
     pub fn wait_for_lease(&mut self, id: ShardId) {
-        while !self.insist_on(std::iter::once(id)) {}
+        self.wait_for_leases(&[id]);
+    }
+
+    pub fn wait_for_leases(&mut self, shards: &[ShardId]) {
+        while !self.insist_on(shards.iter().copied()) {}
     }
 
     pub fn insist_on_everything(&mut self) -> bool {

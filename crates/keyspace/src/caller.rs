@@ -17,5 +17,7 @@ pub struct Caller {
     pub is_muted: bool,
     /// It is this server's primary, which alone says what has expired.
     pub is_primary: bool,
+    /// It is a script that has said, with `redis.set_repl`, that replicas are not to get its writes.
+    pub skips_replicas: bool,
     pub tracking: TrackingFlags,
 }

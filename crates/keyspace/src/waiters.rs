@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use resp::Reply;
 use resp::number::{parse_double, parse_integer};
 use services::Map;
@@ -51,6 +52,8 @@ pub struct Wait {
     pub timeout: Timeout,
     /// It is also run again when a key is gone or of another kind.
     pub minds_loss: bool,
+    /// It is also run again after this long, when time alone will have changed its result.
+    pub recheck_after: Option<Duration>,
     /// The words to run again, if not the original ones. They must name the same keys.
     pub words: Option<Vec<Vec<u8>>>,
 }
@@ -59,7 +62,7 @@ impl Wait {
     pub fn new(keys: &[Key], kind: Kind, timeout: Timeout) -> Self {
         let keys: Map<&[u8], KeyHash> = keys.iter().map(|key| (key.name, key.hash)).collect();
         let keys = keys.into_iter().map(|(name, hash)| (name.into(), hash)).collect();
-        Self { keys, kind, timeout, minds_loss: false, words: None }
+        Self { keys, kind, timeout, minds_loss: false, recheck_after: None, words: None }
     }
 }
 
@@ -75,6 +78,8 @@ pub struct Waiter {
     /// Which of its client's requests it is.
     pub request: u64,
     pub state: WaiterState,
+    /// The uptime at which its own loop must have it run again.
+    pub recheck_at: Mutex<Option<Duration>>,
 }
 
 const WAITING: u8 = 0;

@@ -1,7 +1,7 @@
 //! Finds where a value ends without unfolding it, so that one thread can frame records for many to decode.
 
-use crate::error::Result;
-use crate::format::{Container, Encoding, module_fault};
+use crate::error::{Result, ensure};
+use crate::format::{Container, Encoding, module_fault, opcode, prefix};
 use crate::source::Source;
 
 const STREAM_ID_LEN: usize = 16;
@@ -34,8 +34,8 @@ fn collection<'a, S: Source<'a>>(input: &mut S, encoding: Encoding) -> Result<()
         Stream(revision) => {
             input.repeat(pair)?;
             input.skip_lengths(if revision >= 2 { 8 } else { 3 })?;
-            input.repeat(|input| group(input, revision))?;
-            stream_producers(input, revision)
+            let has_producers = stream_groups(input, |input| group(input, revision))? || revision >= 4;
+            if has_producers { stream_producers(input) } else { Ok(()) }
         }
         Module => Err(module_fault(input.length()?)),
     }
@@ -54,11 +54,24 @@ fn group<'a, S: Source<'a>>(input: &mut S, revision: u8) -> Result<()> {
     if revision >= 5 { ids(input) } else { Ok(()) }
 }
 
-/// Skips what Redis 8.6 remembers to recognise a repeated `XADD IDMP`.
-pub(crate) fn stream_producers<'a, S: Source<'a>>(input: &mut S, revision: u8) -> Result<()> {
-    if revision < 4 {
-        return Ok(());
+/// Calls `read` for each of a stream's groups. Returns whether the [field](crate::format::PRODUCERS_FIELD) with its
+/// producers follows, whose value then comes next.
+pub(crate) fn stream_groups<'a, S: Source<'a>>(
+    input: &mut S,
+    mut read: impl FnMut(&mut S) -> Result<()>,
+) -> Result<bool> {
+    let first = input.byte()?;
+    (0..input.length_from(first)?).try_for_each(|_| read(input))?;
+    if first != prefix::LENGTH_64 {
+        return Ok(false);
     }
+    ensure(input.byte()? == opcode::AUX, "a stream lacks the producers that it announces")?;
+    input.skip_string()?;
+    input.length().map(|_| true)
+}
+
+/// Skips what a stream remembers to recognise a repeated `XADD IDMP`.
+fn stream_producers<'a, S: Source<'a>>(input: &mut S) -> Result<()> {
     input.skip_lengths(2)?;
     input.repeat(|input| {
         input.skip_string()?;

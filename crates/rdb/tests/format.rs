@@ -40,10 +40,10 @@ fn field_deadlines_are_read_in_both_dialects() {
 }
 
 #[test]
-fn the_newest_stream_features_do_not_stop_a_load() {
+fn the_newest_stream_features_load() {
     let keys = describe(&load(REDIS_8).unwrap(), Db(1));
-    assert!(keys["nacked"].ends_with("consumer '', 1-1 x1 at 0, consumer 'ann']"), "{}", keys["nacked"]);
-    assert!(keys["producer"].ends_with(" a=1]"));
+    assert!(keys["nacked"].ends_with("1-1 released, consumer 'ann']"), "{}", keys["nacked"]);
+    assert!(keys["producer"].ends_with(" a=1, p1 sent i1]"));
 }
 
 #[test]

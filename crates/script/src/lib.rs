@@ -38,6 +38,9 @@ pub trait Host {
     /// Whether the script's user may run the command. The error is the text of an error reply.
     fn is_permitted(&mut self, command: Command) -> Result<bool, &'static str>;
 
+    /// Whether replicas get the writes of its further commands. At first they do.
+    fn set_replicated(&mut self, _: bool) {}
+
     fn log(&mut self, level: log::Level, message: &[u8]) {
         log::log!(level, "A script says: {}", String::from_utf8_lossy(message));
     }

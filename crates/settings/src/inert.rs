@@ -28,7 +28,7 @@ const ON: &str = "aof-load-truncated aof-rewrite-incremental-fsync aof-use-rdb-p
     slave-ignore-maxmemory stop-writes-on-bgsave-error";
 
 const OFF: &str = "always-show-logo aof-timestamp-enabled cluster-allow-reads-when-down cluster-replica-no-failover \
-    cluster-slave-no-failover daemonize dual-channel-replication-enabled extended-redis-compatibility \
+    cluster-slave-no-failover dual-channel-replication-enabled extended-redis-compatibility \
     hide-user-data-from-log io-threads-do-reads key-memory-histograms lazyfree-lazy-eviction lazyfree-lazy-expire \
     lazyfree-lazy-server-del lazyfree-lazy-user-del lazyfree-lazy-user-flush mptcp no-appendfsync-on-rewrite \
     rdb-del-sync-files repl-disable-tcp-nodelay repl-mptcp replica-ignore-disk-write-errors replica-lazy-flush \
@@ -48,8 +48,8 @@ const NUMBERS: &str = "active-defrag-cycle-us=500 active-defrag-max-scan-fields=
     lookahead=16 max-new-connections-per-cycle=10 max-new-tls-connections-per-cycle=1 maxmemory-eviction-tenacity=10 \
     prefetch-batch-max-size=16 rdma-completion-vector=-1 rdma-rx-size=1048576 repl-diskless-sync-delay=5 \
     repl-diskless-sync-max-replicas=0 replica-full-sync-buffer-limit=0 slot-migration-max-failover-repl-bytes=0 \
-    slowlog-entry-max-argc=32 slowlog-entry-max-string-len=128 socket-mark-id=0 stream-idmp-duration=100 \
-    stream-idmp-maxsize=100 tls-auto-reload-interval=0 tls-session-cache-timeout=300";
+    slowlog-entry-max-argc=32 slowlog-entry-max-string-len=128 socket-mark-id=0 \
+    tls-auto-reload-interval=0 tls-session-cache-timeout=300";
 
 const TEXTS: &str = "aof-rewrite-cpulist aof_rewrite_cpulist appenddirname=appendonlydir \
     appendfilename=appendonly.aof appendfsync=everysec availability-zone bgsave-cpulist bgsave_cpulist \

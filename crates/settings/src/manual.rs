@@ -36,7 +36,7 @@ pub fn reference() -> String {
     }
     page.extend(REFUSED.map(|(name, why)| format!("| `{name}` | none | {why} |\n")));
     page += "\n## Accepted without effect\n\nOne log line at start names those in use, and `CONFIG` keeps their values. \
-        The server always stays in the foreground,\nand notifies a systemd that listens, whatever `daemonize` and `supervised` say.\n\n";
+        The server notifies a systemd that\nlistens, whatever `supervised` says.\n\n";
     let ignored: Vec<_> =
         INERT.iter().filter(|inert| inert.refusal.is_none()).map(|inert| literal(inert.name)).collect();
     page + &ignored.chunks(4).map(|names| names.join(", ")).collect::<Vec<_>>().join(",\n") + "\n"

@@ -174,6 +174,10 @@ settings! {
         stream_node_max_bytes: usize = "4096", Size(0, UNBOUNDED);
         /// The most entries of a stream's node. 0 means no limit.
         stream_node_max_entries: usize = "100", Integer(0, UNBOUNDED);
+        /// Seconds for which a stream recognises a repeated `XADD IDMP`, unless XCFGSET has said otherwise.
+        stream_idmp_duration: u32 = "100", Integer(1, 86400);
+        /// The most messages of each producer that a stream remembers for that.
+        stream_idmp_maxsize: u32 = "100", Integer(1, 10000);
         /// The largest HyperLogLog in the sparse format.
         hll_sparse_max_bytes: usize = "3000", Size(0, UNBOUNDED);
     }
@@ -264,7 +268,7 @@ settings! {
         cluster_announce_port: u16 = "0", Integer(0, 65535);
         /// The same for TLS.
         cluster_announce_tls_port: u16 = "0", Integer(0, 65535);
-        /// Give them the TLS port, though there is a plain one too.
+        /// Give them the TLS port, though there is a plain one too. MIGRATE then connects with TLS.
         tls_cluster: bool = "no", Switch;
     }
     "Process" {
@@ -274,6 +278,8 @@ settings! {
         logfile: Option<PathBuf> = "", Text, [START_ONLY];
         /// The format of log lines.
         log_format: LogFormat = "text", Choice, [START_ONLY];
+        /// Go into the background, except as a container's first process or a systemd unit of `Type=notify`.
+        daemonize: bool = "no", Switch, [START_ONLY];
         /// A file that holds the process id while the server runs.
         pidfile: Option<PathBuf> = "", Text, [START_ONLY];
         /// The locale in whose order SORT with ALPHA replies and scripts compare strings. Empty means that of `LC_ALL`, `LC_COLLATE` or `LANG`.

@@ -48,7 +48,10 @@ fn stream(client: &mut Client, key: &[u8]) -> Vec<Value> {
     all.push(pick(&client.call([&b"XINFO"[..], b"STREAM", key]), &["last-generated-id", "entries-added"]));
     for group in client.call([&b"XINFO"[..], b"GROUPS", key]).items() {
         let name = group.items()[1].as_bytes().expect("a name");
-        all.push(pick(group, &["name", "consumers", "pending", "last-delivered-id"]));
+        all.push(pick(group, &["name", "pending", "last-delivered-id"]));
+        // On a replica of another make, a consumer without a name holds what XNACK has released.
+        let consumers = client.call([&b"XINFO"[..], b"CONSUMERS", key, name]);
+        all.extend(consumers.items().iter().map(|it| it.items()[1].clone()).filter(|name| *name != Value::bulk("")));
         let pending = client.call([b"XPENDING", key, name, b"-", b"+", b"1000000"]);
         all.extend(pending.items().iter().flat_map(|entry| [0, 1, 3].map(|index| entry.items()[index].clone())));
     }

@@ -17,6 +17,8 @@ declare! { Generic:
     "dump" 2 [READONLY] [READ.at(1)] => Data(dump);
     /// Creates a key from what DUMP returned.
     "restore" -4 [WRITE DENYOOM DANGEROUS RESERVES] [OVERWRITE.at(1)] => Data(restore);
+    /// The same, as a node of a Redis Cluster sends it for MIGRATE.
+    "restore-asking" -4 [WRITE DENYOOM DANGEROUS RESERVES] [OVERWRITE.at(1)] => Data(restore);
 }
 
 /// Builds values as the commands would under these settings.
@@ -37,12 +39,16 @@ fn dump(cx: &mut Context, mut args: Args) -> Result<()> {
         cx.reply.null();
         return Ok(());
     };
-    let payload = rdb::try_dump(&entry, |bytes| env.reserve_if_plentiful(bytes)).or_else(|len| {
+    write_payload(cx.reply, &env, &entry)
+}
+
+pub fn write_payload(reply: &mut resp::Reply, env: &services::Env, entry: &store::Entry) -> Result<()> {
+    let payload = rdb::try_dump(entry, |bytes| env.reserve_if_plentiful(bytes)).or_else(|len| {
         env.check_reply(len)?;
-        env.reserve(len).map(|()| rdb::dump(&entry))
+        env.reserve(len).map(|()| rdb::dump(entry))
     })?;
     env.check_reply(payload.len())?;
-    cx.reply.shared_bulk(env.local.working.borrow_mut().split_off().attach(payload));
+    reply.shared_bulk(env.local.working.borrow_mut().split_off().attach(payload));
     Ok(())
 }
 

@@ -28,6 +28,7 @@ mod lcs;
 mod lists;
 mod long_double;
 mod memory;
+mod migrate;
 mod pubsub;
 mod replication;
 mod scan;
@@ -77,6 +78,7 @@ pub const FAMILIES: &[&[Command]] = &[
     lists::COMMANDS,
     lists::pop::COMMANDS,
     memory::COMMANDS,
+    migrate::COMMANDS,
     pubsub::COMMANDS,
     replication::COMMANDS,
     scripts::COMMANDS,
@@ -92,9 +94,11 @@ pub const FAMILIES: &[&[Command]] = &[
     streams::COMMANDS,
     streams::deletion::COMMANDS,
     streams::groups::COMMANDS,
+    streams::idempotency::COMMANDS,
     streams::info::COMMANDS,
     streams::pending::COMMANDS,
     streams::read::COMMANDS,
+    streams::release::COMMANDS,
     string_writes::COMMANDS,
     strings::COMMANDS,
     tracking::COMMANDS,

@@ -34,7 +34,8 @@ pub fn log(keys: &mut Keyspace, call: Call, is_outermost: bool) {
         if keys.env.services.replicas.role() & (Role::REPLICA | Role::LOGS) == Role::REPLICA {
             return note_own_writes(keys, call);
         }
-        if let Some(log) = EffectLog::open(&keys.env, keys.caller.db).filter(|_| !local.is_rewritten.get()) {
+        let goes_as_it_came = !local.is_rewritten.get() && !keys.caller.skips_replicas;
+        if let Some(log) = EffectLog::open(&keys.env, keys.caller.db).filter(|_| goes_as_it_came) {
             // The first word of a split command's share only stands for its name.
             let name = if call.command.merge.is_some() {
                 call.command.name.as_bytes()

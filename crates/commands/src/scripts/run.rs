@@ -97,6 +97,7 @@ pub fn run(cx: &mut Context, session: &mut Session, program: Program, words: Arg
         reply_memory: env.local.reservation(),
         progress: Progress::new(request),
         slot,
+        skips_replicas: false,
         session,
     };
     let (scripts, invocation) = (&cx.server.scripts, Invocation { words, key_count, memory_limit });
@@ -139,6 +140,7 @@ struct Bridge<'a> {
     progress: Progress<'a>,
     /// Set if it must keep to one slot of a cluster.
     slot: Option<CommonSlot>,
+    skips_replicas: bool,
 }
 
 impl Bridge<'_> {
@@ -197,7 +199,7 @@ impl script::Host for Bridge<'_> {
         if let Err(error) = self.admit(call) {
             return self.refuse(Some(command), &error, reply);
         }
-        let caller = Caller { protocol: reply.protocol, ..self.session.caller() };
+        let caller = Caller { protocol: reply.protocol, skips_replicas: self.skips_replicas, ..self.session.caller() };
         let mut cx = Context::new(self.server, Keyspace::new(self.keys.shards, env, caller), reply, command);
         cx.reply.swap_reservation(&mut self.reply_memory);
         (cx.is_atomic, cx.is_scripted, cx.told_time) = (true, true, *self.told_time);
@@ -216,6 +218,10 @@ impl script::Host for Bridge<'_> {
             None if TABLE.reject(words).command.is_some() => Err("ERR Wrong number of args for redis.acl_check_cmd()"),
             None => Err("ERR Invalid command passed to redis.acl_check_cmd()"),
         }
+    }
+
+    fn set_replicated(&mut self, is_replicated: bool) {
+        self.skips_replicas = !is_replicated;
     }
 
     fn random_seed(&mut self) -> u32 {

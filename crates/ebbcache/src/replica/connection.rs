@@ -61,13 +61,25 @@ fn connect(address: &Address, is_wanted: &dyn Fn() -> bool) -> io::Result<TcpStr
 
 impl<'e> Connection<'e> {
     pub fn open(engine: &'e Engine, other: &Address, is_wanted: Box<dyn Fn() -> bool + 'e>) -> Result<Self> {
-        let (settings, socket) = (engine.settings(), connect(other, &is_wanted).context("cannot connect")?);
+        Self::open_with(engine, other, engine.settings().tls_replication, None, is_wanted)
+    }
+
+    pub fn open_with(
+        engine: &'e Engine,
+        other: &Address,
+        uses_tls: bool,
+        patience: Option<Duration>,
+        is_wanted: Box<dyn Fn() -> bool + 'e>,
+    ) -> Result<Self> {
+        let (settings, start) = (engine.settings(), Instant::now());
+        let may_wait = || is_wanted() && patience.is_none_or(|patience| start.elapsed() < patience);
+        let socket = connect(other, &may_wait).context("cannot connect")?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(BETWEEN_LOOKS))?;
         socket.set_write_timeout(Some(BETWEEN_LOOKS))?;
         let (address, local_address) = (socket.peer_addr()?.to_string(), socket.local_addr()?.to_string());
         let peer = Peer { address, local_address, descriptor: socket.as_raw_fd(), ..Peer::default() };
-        let stream: Box<dyn Duplex> = if settings.tls_replication {
+        let stream: Box<dyn Duplex> = if uses_tls {
             let name = other.host.clone().try_into().unwrap_or(socket.peer_addr()?.ip().into());
             Box::new(StreamOwned::new(ClientConnection::new(tls::replica_config(&settings)?.into(), name)?, socket))
         } else {
@@ -81,7 +93,7 @@ impl<'e> Connection<'e> {
             heard_at: Instant::now(),
             signed_at: None,
             is_impatient: false,
-            patience: None,
+            patience,
         })
     }
 
@@ -104,7 +116,9 @@ impl<'e> Connection<'e> {
             }
             if !(self.is_wanted)() {
                 return Err(unwanted());
-            } else if self.heard_at.elapsed().as_secs() >= self.engine.settings().repl_timeout {
+            } else if self.patience.is_none()
+                && self.heard_at.elapsed().as_secs() >= self.engine.settings().repl_timeout
+            {
                 return Err(io::Error::new(ErrorKind::TimedOut, "it has been silent for longer than repl-timeout"));
             } else if self.patience.is_some_and(|patience| self.heard_at.elapsed() >= patience) {
                 return Err(ErrorKind::TimedOut.into());
@@ -117,6 +131,10 @@ impl<'e> Connection<'e> {
     pub fn send(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             bytes = &bytes[self.persist(false, |stream| stream.write(bytes))?..];
+            // Only a reader makes room for the rest of a long message.
+            if !bytes.is_empty() {
+                self.heard_at = Instant::now();
+            }
         }
         self.persist(false, |stream| stream.flush())
     }

@@ -16,7 +16,8 @@ const SEEDS: u64 = 20;
 /// The seeds from one set of full syncs to the next.
 const CYCLE: u64 = 10;
 
-/// What the generator never draws, because two servers would decide it differently. `DUMP` and `LIBRARIES` stand for payloads.
+/// What the generator never draws, because two servers would decide it differently. `DUMP` and `LIBRARIES` stand for
+/// payloads, and `SINK` for the port of a server that takes keys.
 const BY_CHANCE: &str = r##"
     SPOP set0
     SPOP set1 2
@@ -28,6 +29,10 @@ const BY_CHANCE: &str = r##"
     XADD chance * a 1
     XADD chance MAXLEN ~ 5 * a 2
     XADD chance MAXLEN ~ 3 LIMIT 2 * a 3
+    XADD chance IDMP ann first * a 4
+    XADD chance IDMPAUTO ann MAXLEN ~ 5 * a 5
+    EVAL "return redis.call('XIDMPRECORD', 'chance', 'bob', 'first', redis.call('XADD', 'chance', '*', 'a', 6))" 0
+    XREADGROUP GROUP g cy COUNT 2 CLAIM 1 STREAMS chance >
     XTRIM chance MAXLEN ~ 2
     XGROUP CREATE chance g $ MKSTREAM
     XREADGROUP GROUP g ann COUNT 2 STREAMS chance >
@@ -35,6 +40,8 @@ const BY_CHANCE: &str = r##"
     XAUTOCLAIM chance g bob 1 0
     GEOSEARCHSTORE zset3 geo0 FROMLONLAT 13 38 BYRADIUS 20000 km COUNT 2 ANY
     RESTORE restored 100000000 DUMP REPLACE
+    RESTORE-ASKING restored 0 DUMP REPLACE
+    MIGRATE 127.0.0.1 SINK "" 0 60000 REPLACE KEYS list1 string3
     DELIFEQ string3 a
     PFDEBUG TODENSE hll0
     PUBLISH news hello
@@ -66,16 +73,16 @@ fn start(make: Make) -> Server {
     Server::start(binary, ["--save", ""].into_iter().chain(flags.split(' ')).chain(own.split_whitespace()))
 }
 
-fn commands(seed: u64, head: Make, client: &mut Client) -> Vec<Command> {
+fn commands(seed: u64, head: Make, client: &mut Client, sink: &Server) -> Vec<Command> {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(!seed);
     let payload =
         ["hash0", "zset0", "string0"].map(|key| client.call(["DUMP", key])).into_iter().find(|it| !it.is_null());
-    let libraries = client.run("FUNCTION DUMP");
+    let (libraries, sink) = (client.run("FUNCTION DUMP"), Value::bulk(sink.port().to_string()));
     // Valkey's COPY leaves out fields that are due, but not on its replicas, so even its own would differ.
     let is_safe = |line: &&str| head != Make::Valkey || !line.trim().starts_with('H');
     let by_chance = BY_CHANCE.trim().lines().filter(is_safe).map(|line| {
         let mut words = resp::words::split(line.as_bytes()).expect("a command");
-        for (name, payload) in [("DUMP", payload.as_ref()), ("LIBRARIES", Some(&libraries))] {
+        for (name, payload) in [("DUMP", payload.as_ref()), ("LIBRARIES", Some(&libraries)), ("SINK", Some(&sink))] {
             let payload = payload.and_then(Value::as_bytes).unwrap_or_default();
             words.iter_mut().filter(|word| *word == name.as_bytes()).for_each(|word| *word = payload.into());
         }
@@ -109,22 +116,34 @@ fn wake_blocked_clients(head: &Server) {
 }
 
 /// Redis and Valkey tell their replicas neither of a consumer that has been given nothing, nor of one that reads again.
-fn undo_what_peers_keep_to_themselves(client: &mut Client) {
-    const SCRIPT: &str = "
-        for db = 0, 15 do
+const UNDO_WHAT_PEERS_KEEP_TO_THEMSELVES: &str = "
+    for _, it in ipairs(pending) do
+        if it[4] > 1 and it[3] >= 0 then redis.call('XCLAIM', key, group, it[2], 0, it[1], 'RETRYCOUNT', 1) end
+    end
+    for _, it in ipairs(redis.call('XINFO', 'CONSUMERS', key, group)) do
+        if it[4] == 0 then redis.call('XGROUP', 'DELCONSUMER', key, group, it[2]) end
+    end";
+
+/// They get XNACK as XCLAIM, which takes an entry that has been deleted off the pending list.
+const DROP_WHAT_PEERS_DROP: &str = "
+    for _, it in ipairs(pending) do
+        if #redis.call('XRANGE', key, it[1], it[1]) == 0 and it[3] < 0 then redis.call('XACK', key, group, it[1]) end
+    end";
+
+/// Runs Lua code with the `key`, the `group` and the `pending` entries of every group.
+fn for_each_group(client: &mut Client, code: &str) {
+    let script = format!(
+        "for db = 0, 15 do
             redis.call('SELECT', db)
             for _, key in ipairs(redis.call('KEYS', '*')) do
-                for _, group in ipairs(redis.pcall('XINFO', 'GROUPS', key)) do
-                    for _, it in ipairs(redis.call('XPENDING', key, group[2], '-', '+', 1000000)) do
-                        if it[4] > 1 then redis.call('XCLAIM', key, group[2], it[2], 0, it[1], 'RETRYCOUNT', 1) end
-                    end
-                    for _, it in ipairs(redis.call('XINFO', 'CONSUMERS', key, group[2])) do
-                        if it[4] == 0 then redis.call('XGROUP', 'DELCONSUMER', key, group[2], it[2]) end
-                    end
+                for _, info in ipairs(redis.pcall('XINFO', 'GROUPS', key)) do
+                    local group, pending = info[2], redis.call('XPENDING', key, info[2], '-', '+', 1000000)
+                    {code}
                 end
             end
-        end";
-    assert_eq!(client.call(["EVAL", SCRIPT, "0"]), Value::Nil);
+        end"
+    );
+    assert_eq!(client.call(["EVAL", &script, "0"]), Value::Nil);
 }
 
 /// Each replica is given with the place of its primary, the head being 0. Returns the head.
@@ -132,6 +151,7 @@ fn feed(head: Make, replicas: &[(usize, Make)]) -> Server {
     let servers: Vec<_> = [head].into_iter().chain(replicas.iter().map(|(_, make)| *make)).map(start).collect();
     let links = || replicas.iter().zip(&servers[1..]).map(|((primary, _), replica)| (replica, &servers[*primary]));
     let (mut client, first) = (servers[0].client(), setting("DIFFERENTIAL_SEED").unwrap_or(0));
+    let sink = start(Make::Ours(1));
     for seed in first..first + setting("CHAIN_SEEDS").unwrap_or(SEEDS) {
         // They join a server that has data and is being written to. Later they start anew, and in between they resume.
         match (seed - first) % CYCLE {
@@ -142,16 +162,15 @@ fn feed(head: Make, replicas: &[(usize, Make)]) -> Server {
             5 => _ = client.run("CLIENT KILL TYPE replica"),
             _ => {}
         }
-        for batch in commands(seed, head, &mut client).chunks(draw(seed).0.depth) {
+        for batch in commands(seed, head, &mut client, &sink).chunks(draw(seed).0.depth) {
             client.pipeline(batch.iter().map(|command| &command.words));
         }
         if seed % 8 == 7 {
             client.pipeline([&["FLUSHALL"][..], &["SET", "string0", "first"]]);
         }
         wake_blocked_clients(&servers[0]);
-        if !matches!(head, Make::Ours(_)) {
-            undo_what_peers_keep_to_themselves(&mut client);
-        }
+        let is_ours = matches!(head, Make::Ours(_));
+        for_each_group(&mut client, if is_ours { DROP_WHAT_PEERS_DROP } else { UNDO_WHAT_PEERS_KEEP_TO_THEMSELVES });
         if (seed - first) % CYCLE > 0 {
             // The short TTLs run out, and the head notices.
             std::thread::sleep(Duration::from_millis(5));

@@ -64,7 +64,7 @@ fn notifies_systemd_and_runs_under_the_filter_of_debians_unit() {
             let mut server = Server::spawn(|port, _| {
                 let mut command = Command::new(BINARY);
                 command.args(words(format!("--port {port} --bind 127.0.0.1 --io-backend {backend} --shards 2")));
-                command.args(words("--supervised systemd --daemonize no --pin-shards yes --save 900 1"));
+                command.args(words("--supervised systemd --daemonize yes --pin-shards yes --save 900 1"));
                 command.env("NOTIFY_SOCKET", directory.path().join("notify"));
                 command
             });
@@ -79,6 +79,24 @@ fn notifies_systemd_and_runs_under_the_filter_of_debians_unit() {
             server.client().check("GET key", r#""1""#);
         });
     }
+}
+
+#[test]
+fn a_daemon_returns_once_it_serves_or_has_failed() {
+    let mut failing = spawn_on("daemonize yes\naclfile missing.acl");
+    assert_eq!(failing.wait_exit().code(), Some(1));
+    assert!(failing.log().contains("missing.acl"));
+
+    let mut first = spawn_on("daemonize yes\npidfile cache.pid\nlogfile cache.log");
+    assert!(first.wait_exit().success());
+    let (mut client, data) = (first.client(), first.dir().join("data"));
+    let (pid, written) = (client.info("process_id"), fs::read_to_string(data.join("cache.pid")));
+    let streams = [0, 1, 2].map(|stream| fs::read_link(format!("/proc/{pid}/fd/{stream}")).ok());
+    client.send(["SHUTDOWN"]);
+    wait_until("it has stopped", || !data.join("cache.pid").exists());
+    assert_eq!(written.unwrap().trim(), pid.to_string());
+    assert_eq!(streams, [(); 3].map(|()| Some("/dev/null".into())));
+    assert!(fs::read_to_string(data.join("cache.log")).unwrap().contains("Ready"));
 }
 
 #[test]

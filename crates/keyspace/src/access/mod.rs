@@ -69,7 +69,8 @@ impl<'a> Keyspace<'a> {
     /// what it writes to this log.
     #[inline(always)]
     pub fn rewrite(&self) -> Option<EffectLog<'a>> {
-        EffectLog::open(&self.env, self.caller.db).inspect(|_| self.env.local.is_rewritten.set(true))
+        let log = EffectLog::open(&self.env, self.caller.db).filter(|_| !self.caller.skips_replicas);
+        log.inspect(|_| self.env.local.is_rewritten.set(true))
     }
 
     /// For a command that changes no key, but must reach the replicas.

@@ -2,19 +2,21 @@
 
 use std::borrow::Cow;
 
-use store::types::stream::{Consumer, Delivery, Group, Limits, Log, Pending, Stream, StreamId};
+use store::types::stream::{
+    Consumer, Delivery, Group, Idempotency, Limits, Log, MessageId, Pending, Stream, StreamId, Window,
+};
 use store::{Kind, Payload, Record, UnixMillis};
 
 use crate::blob::{Element, Elements};
 use crate::budget::Budget;
 use crate::error::{Fault, Result, ensure};
-use crate::format::{Blob, NEVER_ACTIVE, UNKNOWN_ENTRIES_READ, entry_flag};
+use crate::format::{Blob, NEVER_ACTIVE, NEVER_SEEN, UNKNOWN_ENTRIES_READ, entry_flag};
 use crate::input::Input;
 use crate::skip;
 use crate::source::Source;
 
-/// Gets the entries that XNACK left with no consumer. Redis shows the same name for them.
-const NOBODY: &[u8] = b"";
+/// What Redis writes for a stream that has not been told otherwise.
+const USUAL_WINDOW: Window = Window { seconds: 100, messages: 100 };
 
 pub(super) fn read<'a>(
     input: &mut impl Source<'a>,
@@ -34,7 +36,7 @@ pub(super) fn read<'a>(
         node(raw_id(&mut Input(&base))?, &listpack, &mut stream.log, limits, budget)
     })?;
     counters(input, revision, &mut stream.log)?;
-    input.repeat(|input| {
+    let has_own_producers = skip::stream_groups(input, |input| {
         let (name, last_delivered) = (input.string(budget)?, id(input)?);
         let entries_read = match revision {
             1 => stream.log.added_through(last_delivered),
@@ -42,9 +44,14 @@ pub(super) fn read<'a>(
         };
         budget.spend(name.len() + size_of::<Group>())?;
         ensure(stream.create_group(&name, last_delivered, entries_read), "a stream holds a group twice")?;
-        stream.edit_group(&name, |group, _| consumers(input, revision, group, budget)).transpose()
+        stream.edit_group(&name, |group, _| consumers(input, revision, group, budget)).unwrap_or(Ok(()))
     })?;
-    skip::stream_producers(input, revision)?;
+    if has_own_producers || revision >= 4 {
+        let idempotency = producers(input, budget)?;
+        if has_own_producers || idempotency.added > 0 || idempotency.window() != USUAL_WINDOW {
+            *stream.idempotency_or(USUAL_WINDOW) = idempotency;
+        }
+    }
     Ok(Record::new(Kind::Stream, Payload::Object(Box::new(stream))))
 }
 
@@ -138,26 +145,53 @@ fn consumers<'a>(input: &mut impl Source<'a>, revision: u8, group: &mut Group, b
         let (name, seen) = (input.string(budget)?, input.millis()?);
         let active = Some(if revision >= 3 { input.millis()? } else { seen }).filter(|&time| time != NEVER_ACTIVE);
         budget.spend(name.len() + size_of::<Consumer>())?;
-        ensure(group.create_consumer(&name, time(seen), active.map(time)), "a group holds a consumer twice")?;
-        names.push(name);
+        let is_real = (seen, active) != (NEVER_SEEN, None);
+        ensure(
+            !is_real || group.create_consumer(&name, time(seen.max(NEVER_SEEN + 1)), active.map(time)),
+            "a group holds a consumer twice",
+        )?;
+        names.push(is_real.then_some(name));
         input.repeat(|input| {
             let found = pending.binary_search_by_key(&raw_id(input)?, |&(id, ..)| id);
             let index = found.map_err(|_| Fault::Damaged("a consumer has an entry that is not pending"))?;
             ensure(pending[index].2.replace(names.len() - 1).is_none(), "an entry has two consumers")
         })
     })?;
-    if revision >= 5 {
-        // The order in which the entries without a consumer were given up.
-        input.repeat(raw_id)?;
-    }
-
     for (id, delivery, owner) in pending {
-        if owner.is_none() {
-            group.create_consumer(NOBODY, delivery.time, None);
+        match owner.and_then(|index| names[index].as_deref()) {
+            Some(consumer) => _ = group.assign(id, consumer, delivery),
+            None => group.release(id, delivery.count),
         }
-        group.assign(id, owner.map_or(NOBODY, |index| &names[index]), delivery);
     }
-    Ok(())
+    if revision < 5 {
+        return Ok(());
+    }
+    // The order in which they were released.
+    input.repeat(|input| {
+        let released = group.pending(raw_id(input)?).filter(|it| it.is_released()).map(|it| (it.id, it.delivery.count));
+        let (id, deliveries) = released.ok_or(Fault::Damaged("an entry is released, but not pending for nobody"))?;
+        group.release(id, deliveries);
+        Ok(())
+    })
+}
+
+/// Reads what a stream remembers to recognise a repeated `XADD IDMP`.
+fn producers<'a>(input: &mut impl Source<'a>, budget: &Budget) -> Result<Idempotency> {
+    const PER_NAME: usize = 256;
+    let mut bound = |most: u32| Ok::<_, Fault>(input.length()?.clamp(1, most.into()) as u32);
+    let window = Window { seconds: bound(Window::LARGEST.seconds)?, messages: bound(Window::LARGEST.messages)? };
+    let mut idempotency = Idempotency::new(window);
+    input.repeat(|input| {
+        let producer = input.string(budget)?;
+        budget.spend(producer.len() + PER_NAME)?;
+        input.repeat(|input| {
+            let name = input.string(budget)?;
+            budget.spend(name.len() + PER_NAME / 2)?;
+            id(input).map(|entry| idempotency.remember(MessageId { producer: &producer, name: &name }, entry))
+        })
+    })?;
+    (idempotency.added, idempotency.duplicates) = (input.length()?, input.length()?);
+    Ok(idempotency)
 }
 
 /// Commands subtract these from the present, which must not overflow.

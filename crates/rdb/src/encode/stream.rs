@@ -1,10 +1,10 @@
 //! Writes a stream: its nodes, its counters, and then each group with its consumers.
 
-use store::types::stream::{Entries, Group, NodeView, Stream, StreamId};
+use store::types::stream::{Entries, Group, Idempotency, NodeView, Stream, StreamId};
 
 use crate::blob::Listpack;
-use crate::format::{NEVER_ACTIVE, UNKNOWN_ENTRIES_READ, entry_flag};
-use crate::output::Output;
+use crate::format::{NEVER_ACTIVE, NEVER_SEEN, PRODUCERS_FIELD, UNKNOWN_ENTRIES_READ, entry_flag, opcode, prefix};
+use crate::output::{Measure, Output};
 
 pub(super) fn write(stream: &Stream, out: &mut impl Output) {
     let log = &stream.log;
@@ -14,8 +14,38 @@ pub(super) fn write(stream: &Stream, out: &mut impl Output) {
     out.length(log.len() as u64);
     [log.last_id(), log.first_id(), log.max_deleted_id()].into_iter().for_each(|id| write_id(id, out));
     out.length(log.entries_added());
-    out.length(stream.group_count() as u64);
+    if stream.idempotency().is_some() {
+        out.byte(prefix::LENGTH_64);
+        out.raw(&(stream.group_count() as u64).to_be_bytes());
+    } else {
+        out.length(stream.group_count() as u64);
+    }
     stream.groups().for_each(|it| group(it, out));
+    if let Some(idempotency) = stream.idempotency() {
+        let mut measure = Measure::default();
+        producers(idempotency, &mut measure);
+        out.byte(opcode::AUX);
+        out.string(PRODUCERS_FIELD);
+        out.length(measure.0 as u64);
+        producers(idempotency, out);
+    }
+}
+
+/// As Redis 8.6 writes them.
+fn producers(idempotency: &Idempotency, out: &mut impl Output) {
+    out.length(idempotency.window().seconds.into());
+    out.length(idempotency.window().messages.into());
+    out.length(idempotency.producer_count() as u64);
+    for (producer, count, messages) in idempotency.producers() {
+        out.string(producer);
+        out.length(count as u64);
+        for (name, entry) in messages {
+            out.string(name);
+            write_id(entry, out);
+        }
+    }
+    out.length(idempotency.added);
+    out.length(idempotency.duplicates);
 }
 
 /// A listpack begins with its size. A usual node waits in `buffer` until that is known; a large one is gone through twice.
@@ -70,7 +100,10 @@ fn group(group: &Group, out: &mut impl Output) {
         out.millis(pending.delivery.time.0);
         out.length(pending.delivery.count);
     }
-    out.length(group.consumer_count() as u64);
+    out.length((group.consumer_count() + group.released_len().min(1)) as u64);
+    if group.released_len() > 0 {
+        holder_of_released(group, out);
+    }
     for consumer in group.consumers() {
         out.string(consumer.name());
         out.millis(consumer.seen.0);
@@ -78,6 +111,17 @@ fn group(group: &Group, out: &mut impl Output) {
         out.length(consumer.pending_len() as u64);
         consumer.pending_from(StreamId::ZERO).for_each(|id| out.raw(&raw(id)));
     }
+}
+
+fn holder_of_released(group: &Group, out: &mut impl Output) {
+    let mut name = Vec::new();
+    while group.consumer(&name).is_some() {
+        name.push(b'-');
+    }
+    out.string(&name);
+    [NEVER_SEEN, NEVER_ACTIVE].into_iter().for_each(|time| out.millis(time));
+    out.length(group.released_len() as u64);
+    group.pending_from(StreamId::ZERO).filter(|it| it.is_released()).for_each(|it| out.raw(&raw(it.id)));
 }
 
 fn write_id(id: StreamId, out: &mut impl Output) {

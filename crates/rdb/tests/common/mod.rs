@@ -182,12 +182,17 @@ fn describe_stream(stream: &Stream) -> Vec<String> {
     }
     for group in stream.groups() {
         parts.push(format!("group {} at {}", text(group.name()), id(group.last_delivered)));
+        let released = group.pending_from(StreamId::ZERO).filter(|pending| pending.is_released());
+        parts.extend(released.map(|pending| format!("{} released", id(pending.id))));
         for consumer in group.consumers() {
             parts.push(format!("consumer '{}'", text(consumer.name())));
             for pending in consumer.pending_from(StreamId::ZERO).map(|id| group.pending(id).unwrap()) {
                 parts.push(format!("{} x{} at {}", id(pending.id), pending.delivery.count, pending.delivery.time.0));
             }
         }
+    }
+    for (producer, _, messages) in stream.idempotency().iter().flat_map(|it| it.producers()) {
+        parts.extend(messages.map(|(name, _)| format!("{} sent {}", text(producer), text(name))));
     }
     parts
 }

@@ -150,14 +150,15 @@ fn setresp(stack: &mut Stack, context: &mut Context) -> Result<usize> {
     Ok(0)
 }
 
-/// With no replicas and no append-only file, a valid choice changes nothing.
-fn set_repl(stack: &mut Stack, _: &mut Context) -> Result<usize> {
+fn set_repl(stack: &mut Stack, context: &mut Context) -> Result<usize> {
     if stack.argument_count() != 1 {
         return Err(refuse(stack, "ERR redis.set_repl() requires one argument."));
     }
-    if !(0..=3).contains(&truncate(stack.number(1).unwrap_or_default())) {
+    // The lower bit is for the append-only file.
+    let flags @ 0..=3 = truncate(stack.number(1).unwrap_or_default()) else {
         return Err(refuse(stack, "ERR Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE."));
-    }
+    };
+    context.limits.host().set_replicated(flags & 2 != 0);
     Ok(0)
 }
 

@@ -27,8 +27,8 @@ bitflags::bitflags! {
         /// Allowed while a script has run too long.
         const ALLOW_BUSY = 1 << 11;
         const SKIP_SLOWLOG = 1 << 12;
-/// Allowed on a replica that serves no stale data, though not `LOADING`.
-const STALE = 1 << 13;
+        /// Allowed on a replica that serves no stale data, though not `LOADING`.
+        const STALE = 1 << 13;
 
         // The rest are not among the flags that Redis shows.
         /// In the ACL category `@dangerous`, though not `ADMIN`.
@@ -39,6 +39,8 @@ const STALE = 1 << 13;
         const ALL_SHARDS = 1 << 18;
         /// May take far more memory than its request, which it reserves with `Env::reserve`.
         const RESERVES = 1 << 19;
+        /// Waits for another server, and so runs on a thread that is no loop.
+        const OUTBOUND = 1 << 30;
         /// A script that may write. Room is made first, and the session notes whether there was none.
         const MAY_WRITE = 1 << 28;
         /// Changes no key, but as in Redis waits for `CLIENT PAUSE WRITE` and is denied to read-only scripts.
@@ -46,8 +48,8 @@ const STALE = 1 << 13;
         /// Takes memory that counts as data. Room is made first, but it is not refused for lack of any.
         const GROWS = 1 << 27;
         /// Changes no key, but may come from a primary.
-const STREAMED = 1 << 29;
-/// Begins a transaction.
+        const STREAMED = 1 << 29;
+        /// Begins a transaction.
         const OPENS = 1 << 22;
         /// Runs a transaction.
         const COMMITS = 1 << 23;

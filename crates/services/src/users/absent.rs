@@ -1,9 +1,9 @@
 //! Names that Redis or Valkey has and ebbcache may not. Rules may mention them, so that an ACL file carries over.
 
 const COMMANDS: &str = "arcount ardel ardelrange arget argetrange argrep arinfo arinsert arlastitems arlen armget armset \
-    arnext arop arring arscan arseek arset bgrewriteaof clusterscan commandlog failover migrate module \
-    psync replconf restore-asking sentinel sync trimslots vadd vcard vdim vemb vgetattr vinfo vismember vlinks \
-    vrandmember vrange vrem vsetattr vsim xcfgset xidmprecord xnack \
+    arnext arop arring arscan arseek arset bgrewriteaof clusterscan commandlog module \
+    sentinel trimslots vadd vcard vdim vemb vgetattr vinfo vismember vlinks \
+    vrandmember vrange vrem vsetattr vsim \
     cluster|syncslots cluster|migrateslots cluster|getslotmigrations cluster|cancelslotmigrations cluster|flushslot \
     debug latency memory script|debug script|show client|capa client|import-source";
 

@@ -121,7 +121,7 @@ fn a_group_knows_who_holds_each_pending_entry() {
             stream.defragment(1);
             let group = stream.group(b"group").unwrap();
             let pending =
-                group.pending_from(entry).map(|pending| (pending.id, (pending.consumer[0], pending.delivery)));
+                group.pending_from(entry).map(|pending| (pending.id, (pending.consumer()[0], pending.delivery)));
             assert!(pending.eq(model.range(entry..).map(|(&id, &held)| (id, held))));
             for consumer in group.consumers() {
                 let own = model.range(entry..).filter(|(_, (holder, _))| [*holder] == consumer.name());

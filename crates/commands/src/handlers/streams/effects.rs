@@ -1,10 +1,20 @@
 //! What replicas get of a change to a stream. They never read for a group, choose an ID or decide how far to trim.
+//!
+//! Redis 7 and Valkey must be able to apply all of it, so what only Redis 8 has commands for goes in disguise.
 
 use keyspace::{EffectLog, Key, Keyspace};
-use store::types::stream::{Delivery, End, Group, Log, StreamId};
+use store::UnixMillis;
+use store::types::stream::{Delivery, End, Group, Log, MessageId, StreamId, Window};
 
 use super::groups::Member;
 use super::wire::with_id_text;
+
+/// XACK for a group that does not exist does nothing, whatever follows. For these names, ebbcache runs the command that they
+/// stand for with those words.
+pub const AS_XCFGSET: &[u8] = b"\0ebbcache-xcfgset";
+pub const AS_XIDMPRECORD: &[u8] = b"\0ebbcache-xidmprecord";
+/// A released entry is claimed for this consumer, as of 1970, so that any other can claim it at once.
+pub const NOBODY: (&[u8], UnixMillis) = (b"", UnixMillis(0));
 
 /// All its methods do nothing while no replica needs them.
 #[derive(Clone, Copy)]
@@ -59,6 +69,22 @@ impl<'a> StreamLog<'a> {
         with_id_text(id, |id| _ = effect.words([group, consumer, b"0", id]));
         effect.word("TIME").integer(delivery.time.0).word("RETRYCOUNT").integer(delivery.count.min(i64::MAX as u64));
         effect.words(["FORCE", "JUSTID"]);
+    }
+
+    pub fn released(self, group: &[u8], id: StreamId, count: u64) {
+        self.assigned(Member { group, consumer: NOBODY.0 }, id, Delivery { time: NOBODY.1, count });
+    }
+
+    pub fn configured(self, window: Window) {
+        let Some(log) = self.log else { return };
+        let mut effect = log.command("XACK", self.key);
+        effect.word(AS_XCFGSET).word("IDMP-DURATION").integer(window.seconds);
+        effect.word("IDMP-MAXSIZE").integer(window.messages);
+    }
+
+    pub fn remembered(self, MessageId { producer, name }: MessageId, id: StreamId) {
+        let Some(log) = self.log else { return };
+        with_id_text(id, |id| _ = log.command("XACK", self.key).words([AS_XIDMPRECORD, producer, name, id]));
     }
 
     #[inline]

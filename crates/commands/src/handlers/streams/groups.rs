@@ -104,6 +104,10 @@ impl DeliveryLimit {
         self.0 <= 0
     }
 
+    pub fn most_entries(&self) -> usize {
+        (self.0.max(0) as usize).div_ceil(Pending::BYTES)
+    }
+
     pub fn spend(&mut self, bytes: usize) {
         self.0 -= (bytes + Pending::BYTES) as isize;
     }
@@ -161,12 +165,18 @@ fn create(cx: &mut Context, mut args: Args) -> Result<()> {
 
 fn set_id(cx: &mut Context, mut args: Args) -> Result<()> {
     let (key, name, id) = (args.key()?, args.bytes()?, args.bytes()?);
-    let entries_read = match args.len() {
-        0 => None,
-        2 if args.accept("ENTRIESREAD") => parse_entries_read(&mut args)?,
-        _ => return Err(subcommand_syntax(cx)),
-    };
+    let (mut entries_read, has_too_many_options) = (None, args.len() > 2);
+    while !args.is_empty() {
+        if args.len() < 2 || !args.accept("ENTRIESREAD") {
+            return Err(subcommand_syntax(cx));
+        }
+        entries_read = parse_entries_read(&mut args)?;
+    }
     let mut stream = open(&mut cx.keys, key, name)?;
+    if has_too_many_options {
+        drop(stream);
+        return Err(subcommand_syntax(cx));
+    }
     let id = (id != b"$").then(|| parse_bound(id, 0)).transpose()?;
     Stream::edit(&mut stream).edit_group(name, |group, log| {
         (group.last_delivered, group.entries_read) = position(log, id, entries_read);

@@ -1,6 +1,7 @@
 //! XINFO.
 
 use resp::Reply;
+use store::UnixMillis;
 use store::types::stream::{Consumer, End, Group, Log, Pending, Stream, StreamId};
 
 use super::groups::no_group;
@@ -30,10 +31,10 @@ fn field<'r>(reply: &'r mut Reply, name: &str) -> &'r mut Reply {
 
 fn stream(cx: &mut Context, mut args: Args) -> Result<()> {
     const DEFAULT_COUNT: usize = 10;
-    let env = cx.keys.env;
+    let (env, now) = (cx.keys.env, cx.now());
     let stream = cx.keys.read::<Stream>(args.key()?)?.ok_or(Error::NoSuchKey)?;
     if args.is_empty() {
-        write_brief(cx.reply, stream);
+        write_brief(cx.reply, stream, now);
         return Ok(());
     }
     let count = match (args.accept("FULL"), args.len()) {
@@ -47,8 +48,8 @@ fn stream(cx: &mut Context, mut args: Args) -> Result<()> {
     };
     // A consumer's name is stored once, but repeated with each of its entries.
     let pending = stream.groups().flat_map(|group| group.pending_from(StreamId::ZERO).take(count));
-    env.check_reply(pending.map(|it| it.consumer.len()).sum())?;
-    write_counters(cx.reply, &stream.log, 2);
+    env.check_reply(pending.map(|it| it.consumer().len()).sum())?;
+    write_counters(cx.reply, stream, now, 2);
     write_array(field(cx.reply, "entries"), stream.log.iter().take(count), write_entry);
     write_array(field(cx.reply, "groups"), stream.groups(), |reply, group| {
         write_group(reply, group, &stream.log, count)
@@ -57,8 +58,12 @@ fn stream(cx: &mut Context, mut args: Args) -> Result<()> {
 }
 
 /// Begins a map that has `more` fields after these.
-fn write_counters(reply: &mut Reply, log: &Log, more: usize) {
-    reply.map(7 + more);
+///
+/// Clients written for Redis 7 refuse fields that they do not know. So those of Redis 8 appear only once a stream or a
+/// group has used what they describe.
+fn write_counters(reply: &mut Reply, stream: &Stream, now: UnixMillis, more: usize) {
+    let log = &stream.log;
+    reply.map(7 + more + stream.idempotency().map_or(0, |_| 6));
     field(reply, "length").count(log.len());
     // There is no radix tree here. These are the nodes, and the nodes with the index that holds them.
     field(reply, "radix-tree-keys").count(log.node_count());
@@ -67,10 +72,18 @@ fn write_counters(reply: &mut Reply, log: &Log, more: usize) {
     write_id(field(reply, "max-deleted-entry-id"), log.max_deleted_id());
     field(reply, "entries-added").integer(log.entries_added() as i64);
     write_id(field(reply, "recorded-first-entry-id"), log.first_id());
+    if let Some(idempotency) = stream.idempotency() {
+        field(reply, "idmp-duration").integer(idempotency.window().seconds.into());
+        field(reply, "idmp-maxsize").integer(idempotency.window().messages.into());
+        field(reply, "pids-tracked").count(idempotency.message_counts(now).count());
+        field(reply, "iids-tracked").count(idempotency.message_counts(now).sum());
+        field(reply, "iids-added").integer(idempotency.added as i64);
+        field(reply, "iids-duplicates").integer(idempotency.duplicates as i64);
+    }
 }
 
-fn write_brief(reply: &mut Reply, stream: &Stream) {
-    write_counters(reply, &stream.log, 3);
+fn write_brief(reply: &mut Reply, stream: &Stream, now: UnixMillis) {
+    write_counters(reply, stream, now, 3);
     field(reply, "groups").count(stream.group_count());
     for (name, end) in [("first-entry", End::Front), ("last-entry", End::Back)] {
         match stream.log.edge(end) {
@@ -92,10 +105,14 @@ fn write_progress(reply: &mut Reply, group: &Group, log: &Log) {
 }
 
 fn write_group(reply: &mut Reply, group: &Group, log: &Log, count: usize) {
-    reply.map(7);
+    let shows_released = group.released_len() > 0 || group.is_ordered_by_age();
+    reply.map(7 + usize::from(shows_released));
     field(reply, "name").bulk(group.name());
     write_progress(reply, group, log);
     field(reply, "pel-count").count(group.pending_len());
+    if shows_released {
+        field(reply, "nacked-count").count(group.released_len());
+    }
     let pending = group.pending_from(StreamId::ZERO).take(count);
     write_array(field(reply, "pending"), pending, |reply, pending| write_pending(reply, pending, true));
     write_array(field(reply, "consumers"), group.consumers(), |reply, it| write_consumer(reply, group, it, count));
@@ -115,7 +132,7 @@ fn write_pending(reply: &mut Reply, pending: &Pending, with_consumer: bool) {
     reply.array(3 + usize::from(with_consumer));
     write_id(reply, pending.id);
     if with_consumer {
-        reply.bulk(&pending.consumer);
+        reply.bulk(pending.consumer());
     }
     reply.integer(pending.delivery.time.0);
     reply.integer(pending.delivery.count as i64);

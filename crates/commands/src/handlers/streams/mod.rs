@@ -3,9 +3,11 @@
 pub mod deletion;
 mod effects;
 pub mod groups;
+pub mod idempotency;
 pub mod info;
 pub mod pending;
 pub mod read;
+pub mod release;
 mod wire;
 
 use settings::{EventClasses, Settings};
@@ -15,6 +17,7 @@ use store::types::stream::{End, Keep, Limits, Precision, Refusal, Stream, Stream
 
 use self::deletion::References;
 use self::effects::StreamLog;
+use self::idempotency::{Label, default_window};
 use self::wire::{parse_half, parse_id, parse_interval, write_array, write_entry, write_id};
 use crate::handlers::prelude::*;
 use keyspace::Writer;
@@ -173,17 +176,21 @@ impl NewId {
 
 fn xadd(cx: &mut Context, mut args: Args) -> Result<()> {
     let (key, settings, now) = (args.key()?, cx.settings(), cx.now());
-    let (mut options, mut may_create) = (TrimOptions::default(), true);
+    let (mut options, mut may_create, mut label) = (TrimOptions::default(), true, None);
     let id = loop {
         // No option begins as an ID does.
         if args.peek().and_then(<[u8]>::first).is_some_and(|first| !first.is_ascii_alphabetic()) {
             break NewId::parse(args.bytes()?)?;
         } else if args.accept("NOMKSTREAM") {
             may_create = false;
-        } else if !options.accept(&mut args)? {
+        } else if !options.accept(&mut args)? && !Label::accept(&mut label, &mut args)? {
             break args.next().map_or(Ok(NewId::Now), NewId::parse)?;
         }
     };
+    let is_primary = cx.keys.caller.is_primary;
+    if label.is_some() && !matches!(id, NewId::Now) && !is_primary {
+        return Err(Error::Message("syntax error, IDMP/IDMPAUTO can be used only with auto-generated IDs"));
+    }
     let trimming = options.finish(false, cx)?;
     if args.is_empty() || !args.len().is_multiple_of(2) {
         return Err(Error::WrongArity);
@@ -197,6 +204,21 @@ fn xadd(cx: &mut Context, mut args: Args) -> Result<()> {
     }
     let (effects, words) = (StreamLog::new(&cx.keys, key), args.clone());
     let mut stream = cx.keys.write_or_create::<Stream>(key)?;
+    let mut digest = [0; _];
+    let message = label.map(|label| label.message(args.clone(), &mut digest));
+    if message.is_some() || stream.view().idempotency().is_some() {
+        let idempotency = Stream::edit(&mut stream).idempotency_or(default_window(settings));
+        idempotency.forget_some(now);
+        // A primary decides what is repeated. Redis passes such a call on as it came, and any other with its ID.
+        let by_primary = matches!(id, NewId::Now).then_some(StreamId::ZERO);
+        if let Some(earlier) =
+            message.and_then(|it| if is_primary { by_primary } else { idempotency.entry_of(it, now) })
+        {
+            idempotency.duplicates = idempotency.duplicates.saturating_add(1);
+            write_id(cx.reply, earlier);
+            return Ok(());
+        }
+    }
     let log = &mut Stream::edit(&mut stream).log;
     let id = id.resolve(log.last_id(), now)?;
     let fields = std::iter::from_fn(move || args.next().zip(args.next()));
@@ -210,6 +232,10 @@ fn xadd(cx: &mut Context, mut args: Args) -> Result<()> {
     } else {
         let is_trimmed = trim(&mut stream, trimming, effects) > 0;
         effects.added(id, words, is_trimmed.then(|| stream.view().log.len()));
+    }
+    if let Some(message) = message {
+        Stream::edit(&mut stream).idempotency_or(default_window(settings)).remember(message, id);
+        effects.remembered(message, id);
     }
     write_id(cx.reply, id);
     Ok(())

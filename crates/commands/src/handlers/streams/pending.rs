@@ -5,8 +5,9 @@ use smallvec::SmallVec;
 use store::UnixMillis;
 use store::types::stream::{Delivery, End, Group, Log, Pending, Stream, StreamEntry, StreamId};
 
-use super::effects::StreamLog;
+use super::effects::{AS_XCFGSET, AS_XIDMPRECORD, NOBODY, StreamLog};
 use super::groups::{DeliveryLimit, Member, no_key_or_group};
+use super::idempotency::{xcfgset, xidmprecord};
 use super::parse_ids;
 use super::wire::{entry_size, parse_id, parse_interval, parse_start, write_array, write_entry, write_id};
 use crate::handlers::collection::reserve_reply;
@@ -29,8 +30,18 @@ pub(super) fn idle(since: UnixMillis, now: UnixMillis) -> i64 {
     now.0.saturating_sub(since.0).max(0)
 }
 
+/// Whether it has waited long enough to be claimed.
+pub(super) fn is_idle(pending: &Pending, min_idle: i64, now: UnixMillis) -> bool {
+    pending.is_released() || idle(pending.delivery.time, now) >= min_idle
+}
+
 fn xack(cx: &mut Context, mut args: Args) -> Result<()> {
     let (key, name, mut count) = (args.key()?, args.bytes()?, 0);
+    match name {
+        AS_XCFGSET if cx.keys.caller.is_primary => return xcfgset(cx, key, args),
+        AS_XIDMPRECORD if cx.keys.caller.is_primary => return xidmprecord(cx, key, args),
+        _ => {}
+    }
     if let Some(mut stream) = cx.keys.write::<Stream>(key)? {
         let acknowledged = Stream::edit(&mut stream).edit_group(name, |group, _| {
             parse_ids(args).map(|ids| ids.into_iter().filter(|&id| group.acknowledge(id)).count())
@@ -61,17 +72,17 @@ fn xpending(cx: &mut Context, mut args: Args) -> Result<()> {
     let (env, mut name_bytes) = (cx.keys.env, 0);
     let group = read_group(&mut cx.keys, key, name)?;
     let mut write = |all: &mut dyn Iterator<Item = &Pending>| {
-        let listed = all.take_while(|it| it.id <= end).filter(|it| idle(it.delivery.time, now) >= min_idle);
+        let listed = all.take_while(|it| it.id <= end).filter(|it| is_idle(it, min_idle, now));
         // A consumer's name is stored once, but repeated with each of its entries.
         let fitting = listed.take(count).take_while(|it| {
-            name_bytes += it.consumer.len();
+            name_bytes += it.consumer().len();
             env.check_reply(name_bytes).is_ok()
         });
         write_array(cx.reply, fitting, |reply, pending| {
             reply.array(4);
             write_id(reply, pending.id);
-            reply.bulk(&pending.consumer);
-            reply.integer(idle(pending.delivery.time, now));
+            reply.bulk(pending.consumer());
+            reply.integer(if pending.is_released() { -1 } else { idle(pending.delivery.time, now) });
             reply.integer(pending.delivery.count as i64);
         })
     };
@@ -145,11 +156,12 @@ impl<'a> Claim<'a> {
             return Outcome::Deleted;
         };
         let deliveries = match group.pending(id) {
-            Some(pending) if idle(pending.delivery.time, self.now) >= self.min_idle => pending.delivery.count,
+            Some(pending) if is_idle(pending, self.min_idle, self.now) => pending.delivery.count,
             None if self.is_forced => 1,
             _ => return Outcome::Left,
         };
-        let count = self.delivery_count.unwrap_or(deliveries.saturating_add(u64::from(!self.just_id)));
+        let count =
+            self.delivery_count.unwrap_or(deliveries.saturating_add(u64::from(!self.just_id)).min(Delivery::MOST));
         let delivery = Delivery { time: self.delivery_time, count };
         group.assign(id, self.member.consumer, delivery);
         self.effects.assigned(self.member, id, delivery);
@@ -188,14 +200,14 @@ impl<'a> Claim<'a> {
     }
 }
 
-fn open<'k>(keys: &'k mut Keyspace, key: Key<'k>, group: &[u8]) -> Result<Writer<'k, Stream>> {
+pub(super) fn open<'k>(keys: &'k mut Keyspace, key: Key<'k>, group: &[u8]) -> Result<Writer<'k, Stream>> {
     let stream = keys.write::<Stream>(key)?.filter(|stream| stream.view().group(group).is_some());
     stream.ok_or_else(|| no_key_or_group(key, group, ""))
 }
 
 fn xclaim(cx: &mut Context, mut args: Args) -> Result<()> {
     let (key, member, now) = (args.key()?, Member::parse(&mut args)?, cx.now());
-    let (env, effects) = (cx.keys.env, StreamLog::new(&cx.keys, key));
+    let (env, effects, is_primary) = (cx.keys.env, StreamLog::new(&cx.keys, key), cx.keys.caller.is_primary);
     DeliveryLimit::new(&mut cx.keys)?;
     let mut stream = open(&mut cx.keys, key, member.group)?;
     let min_idle = args.integer_or(Error::Message("Invalid min-idle-time argument for XCLAIM"))?;
@@ -203,6 +215,17 @@ fn xclaim(cx: &mut Context, mut args: Args) -> Result<()> {
     args.split(ids.len())?;
     let mut claim = Claim::new(member, effects, min_idle, now);
     let last_id = claim.parse_options(args)?;
+    if let Some(count) = claim.delivery_count.filter(|_| is_primary && (member.consumer, claim.delivery_time) == NOBODY)
+    {
+        Stream::edit(&mut stream).edit_group(member.group, |group, _| {
+            for id in ids {
+                group.release(id, count);
+                effects.released(member.group, id, count);
+            }
+        });
+        stream.changed_unobserved();
+        return Ok(());
+    }
     // Naming one large entry many times multiplies the reply.
     let entries = ids.iter().filter(|_| !claim.just_id).filter_map(|&id| stream.view().log.get(id));
     let size = entries.map(entry_size).sum();
@@ -223,6 +246,10 @@ fn xclaim(cx: &mut Context, mut args: Args) -> Result<()> {
         !claimed.is_empty()
     });
     stream.changed_unobserved();
+    if claim.is_forced || claim.delivery_time < now {
+        // Those who wait with CLAIM may get these sooner than they thought.
+        stream.wake_waiters();
+    }
     Ok(())
 }
 

@@ -1,13 +1,16 @@
 //! Reading several streams from given IDs on, alone or as a member of a group, at once or when entries arrive.
 
+use std::time::Duration;
+
 use resp::{Mark, Reply};
 use smallvec::SmallVec;
-use store::types::stream::{Delivery, End, Group, Log, Pending, Stream, StreamId};
+use store::types::stream::{Delivery, End, Group, Log, Pending, Stream, StreamEntry, StreamId};
 use store::{Kind, UnixMillis};
 
 use super::effects::StreamLog;
 use super::groups::{DeliveryLimit, Member, no_key_or_group};
-use super::wire::{parse_id, with_id_text, write_array, write_entry, write_id};
+use super::pending::{idle, is_idle};
+use super::wire::{parse_id, with_id_text, write_array, write_entry, write_id, write_id_and_fields};
 use crate::args::Keys;
 use crate::handlers::prelude::*;
 use keyspace::{Timeout, Wait};
@@ -29,25 +32,29 @@ fn stream_keys(words: Words) -> Positions {
         at += match &*Word::new(word) {
             b"STREAMS" => return (at + 1..).take((words.len() - at - 1) / 2).collect(),
             b"GROUP" => 3,
-            b"COUNT" | b"BLOCK" => 2,
+            b"COUNT" | b"BLOCK" | b"CLAIM" => 2,
             _ => 1,
         };
     }
     Positions::new()
 }
 
+const BAD_MIN_IDLE: &str = "min-idle-time is not an integer or out of range";
+
 struct Request<'a> {
     member: Option<Member<'a>>,
     count: usize,
     timeout: Option<Timeout>,
     needs_ack: bool,
+    /// Pending entries that have been idle for so many milliseconds come before the new ones.
+    claim: Option<i64>,
     keys: Keys<'a>,
     ids: Args<'a>,
 }
 
 impl<'a> Request<'a> {
     fn parse(mut args: Args<'a>, for_group: bool, now: UnixMillis) -> Result<Self> {
-        let (mut member, mut count, mut timeout, mut needs_ack) = (None, usize::MAX, None, true);
+        let (mut member, mut count, mut timeout, mut needs_ack, mut claim) = (None, usize::MAX, None, true, None);
         let only_for_group = |option| {
             Error::text(format!("ERR The {option} option is only supported by XREADGROUP. You called XREAD instead."))
         };
@@ -59,6 +66,11 @@ impl<'a> Request<'a> {
                 b"GROUP" if args.len() >= 2 => return Err(only_for_group("GROUP")),
                 b"NOACK" if for_group => needs_ack = false,
                 b"NOACK" => return Err(only_for_group("NOACK")),
+                b"CLAIM" if for_group => match args.integer_or(Error::Message(BAD_MIN_IDLE))? {
+                    ..0 => return Err(Error::Message("min-idle-time must be a positive integer")),
+                    min_idle => claim = Some(min_idle),
+                },
+                b"CLAIM" if !args.is_empty() => return Err(only_for_group("CLAIM")),
                 b"STREAMS" if !args.is_empty() => break,
                 _ => return Err(Error::Syntax),
             }
@@ -70,7 +82,7 @@ impl<'a> Request<'a> {
                 "Unbalanced 'xread' list of streams: for each stream key an ID, '+', or '$' must be specified."
             }));
         }
-        Ok(Self { member, count, timeout, needs_ack, keys: args.split(args.len() / 2)?.keys(), ids: args })
+        Ok(Self { member, count, timeout, needs_ack, claim, keys: args.split(args.len() / 2)?.keys(), ids: args })
     }
 }
 
@@ -160,14 +172,16 @@ fn parse_history_start(id: &[u8]) -> Result<Option<StreamId>> {
 fn xreadgroup(cx: &mut Context, args: Args) -> Result<()> {
     let (request, now) = (Request::parse(args, true, cx.now())?, cx.now());
     let member = request.member.ok_or(Error::Message("Missing GROUP option for XREADGROUP"))?;
-    let mut starts = SmallVec::<[Option<StreamId>; 4]>::new();
+    let (mut starts, mut bytes_to_order) = (SmallVec::<[Option<StreamId>; 4]>::new(), 0);
     for (&key, id) in request.keys.iter().zip(request.ids.clone()) {
-        if cx.keys.peek::<Stream>(key)?.and_then(|stream| stream.group(member.group)).is_none() {
-            return Err(no_key_or_group(key, member.group, " in XREADGROUP with GROUP option"));
-        }
+        let group = cx.keys.peek::<Stream>(key)?.and_then(|stream| stream.group(member.group));
+        let group = group.ok_or_else(|| no_key_or_group(key, member.group, " in XREADGROUP with GROUP option"))?;
+        bytes_to_order += request.claim.map_or(0, |_| group.bytes_to_order());
         starts.push(parse_history_start(id)?);
     }
+    cx.keys.env.reserve(bytes_to_order)?;
     let (mut sections, mut limit) = (Sections::new(cx.reply), DeliveryLimit::new(&mut cx.keys)?);
+    let mut next_claim = None;
     for (&key, start) in request.keys.iter().zip(starts) {
         if limit.is_spent() {
             break;
@@ -176,16 +190,21 @@ fn xreadgroup(cx: &mut Context, args: Args) -> Result<()> {
         let Some(mut stream) = cx.keys.write::<Stream>(key)? else { continue };
         let before = sections.count;
         member.visit(&mut stream, now, effects, |group, log| {
-            let reader = Reader { group, log, member, effects, count: request.count, limit: &mut limit, now };
-            if start.is_none() && log.edge(End::Back).is_none_or(|last| last.id <= reader.group.last_delivered) {
+            let mut reader = Reader { group, log, member, effects, count: request.count, limit: &mut limit, now };
+            if let Some(after) = start {
+                sections.begin(cx.reply, key);
+                reader.deliver_again(cx.reply, after);
+                return false;
+            }
+            let until_claim = request.claim.and_then(|min_idle| reader.until_claim(min_idle));
+            next_claim = next_claim.into_iter().chain(until_claim).min();
+            let may_claim = until_claim == Some(Duration::ZERO);
+            if !may_claim && log.edge(End::Back).is_none_or(|last| last.id <= reader.group.last_delivered) {
                 return false;
             }
             sections.begin(cx.reply, key);
-            match start {
-                Some(after) => reader.deliver_again(cx.reply, after),
-                None => reader.deliver_new(cx.reply, request.needs_ack),
-            }
-            start.is_none() && request.needs_ack
+            reader.deliver_new(cx.reply, &request);
+            may_claim || request.needs_ack
         });
         if sections.count > before {
             stream.changed_unobserved();
@@ -193,7 +212,7 @@ fn xreadgroup(cx: &mut Context, args: Args) -> Result<()> {
     }
     sections.finish(cx, request.timeout, |timeout| {
         let mut wait = Wait::new(&request.keys, Kind::Stream, timeout);
-        wait.minds_loss = true;
+        (wait.minds_loss, wait.recheck_after) = (true, next_claim);
         wait
     })
 }
@@ -210,20 +229,50 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn deliver_new(self, reply: &mut Reply, needs_ack: bool) {
-        let mut entries = self.log.after(self.group.last_delivered);
+    /// How long it will be until a pending entry can be claimed.
+    fn until_claim(&mut self, min_idle: i64) -> Option<Duration> {
+        self.group.order_by_age();
+        let oldest = self.group.longest_idle().find(|pending| self.log.get(pending.id).is_some())?;
+        let millis =
+            if is_idle(oldest, min_idle, self.now) { 0 } else { min_idle - idle(oldest.delivery.time, self.now) };
+        Some(Duration::from_millis(millis as u64))
+    }
+
+    /// What CLAIM takes, as far as the limits could allow.
+    fn claimable(&self, min_idle: i64) -> Vec<(StreamId, Delivery)> {
+        let idle = self.group.longest_idle().take_while(|pending| is_idle(pending, min_idle, self.now));
+        let existing = idle.filter(|pending| self.log.get(pending.id).is_some());
+        existing.take(self.count.min(self.limit.most_entries())).map(|it| (it.id, it.delivery)).collect()
+    }
+
+    fn deliver_new(self, reply: &mut Reply, request: &Request) {
+        let mut claimable = request.claim.map(|min_idle| self.claimable(min_idle)).unwrap_or_default().into_iter();
+        let (before, mut entries) = (self.group.last_delivered, self.log.after(self.group.last_delivered));
         write_limited(reply, self.count, self.limit, |reply| {
+            if let Some((id, earlier)) = claimable.next() {
+                let delivery = earlier.next(self.now);
+                self.group.assign(id, self.member.consumer, delivery);
+                self.effects.assigned(self.member, id, delivery);
+                write_with_history(reply, self.log.get(id)?, idle(earlier.time, self.now), earlier.count);
+                return Some(());
+            }
             let entry = entries.next()?;
             self.group.advance(self.log, entry.id);
-            if needs_ack {
+            if request.needs_ack {
                 let delivery = Delivery { time: self.now, count: 1 };
                 self.group.assign(entry.id, self.member.consumer, delivery);
                 self.effects.assigned(self.member, entry.id, delivery);
             }
-            write_entry(reply, entry);
+            if request.claim.is_some() {
+                write_with_history(reply, entry, 0, 0)
+            } else {
+                write_entry(reply, entry)
+            }
             Some(())
         });
-        self.effects.advanced(self.group);
+        if self.group.last_delivered != before {
+            self.effects.advanced(self.group);
+        }
     }
 
     fn deliver_again(self, reply: &mut Reply, mut after: StreamId) {
@@ -232,7 +281,7 @@ impl Reader<'_> {
                 *self.group.pending_of(self.member.consumer, after.successor()?).next()?;
             after = id;
             if let Some(entry) = self.log.get(id) {
-                let delivery = Delivery { time: self.now, count: delivery.count.saturating_add(1) };
+                let delivery = delivery.next(self.now);
                 self.group.assign(id, self.member.consumer, delivery);
                 self.effects.assigned(self.member, id, delivery);
                 write_entry(reply, entry);
@@ -244,6 +293,14 @@ impl Reader<'_> {
             Some(())
         });
     }
+}
+
+/// With CLAIM, an entry comes with the time since its last delivery and the number of those before this one.
+fn write_with_history(reply: &mut Reply, entry: StreamEntry, idle: i64, deliveries: u64) {
+    reply.array(4);
+    write_id_and_fields(reply, entry);
+    reply.integer(idle);
+    reply.integer(deliveries as i64);
 }
 
 /// Writes an array of up to `count` entries, one for each call of `write_next` that finds one.

@@ -69,8 +69,12 @@ pub fn write_id(reply: &mut Reply, id: StreamId) {
 }
 
 pub fn write_entry(reply: &mut Reply, entry: StreamEntry) {
-    let fields = entry.fields();
     reply.array(2);
+    write_id_and_fields(reply, entry);
+}
+
+pub fn write_id_and_fields(reply: &mut Reply, entry: StreamEntry) {
+    let fields = entry.fields();
     write_id(reply, entry.id);
     reply.array(2 * fields.len());
     for (name, value) in fields {

@@ -48,6 +48,20 @@ fn listen_to(primary: &Server) -> Client {
     Client::over(socket.into()).unwrap()
 }
 
+#[test]
+fn a_script_chooses_which_of_its_writes_replicas_get() {
+    let primary = start("--shards 2");
+    let (replica, mut client) = (replica_of(&primary, ""), primary.client());
+    let script = "redis.call('SET', 'before', 1) redis.set_repl(redis.REPL_NONE) redis.call('SET', 'none', 1, 'EX', 100) \
+        redis.set_repl(redis.REPL_REPLICA) redis.call('SET', 'after', 1) \
+        redis.set_repl(redis.REPL_AOF) redis.call('INCR', 'file')";
+    client.call(["EVAL", script, "0"]);
+    client.call(["EVAL", "redis.call('SET', 'next', 1)", "0"]);
+    catch_up(&replica, &primary);
+    client.check("DBSIZE", ":5");
+    replica.client().check("MGET before none after file next", r#"[ "1" nil "1" nil "1" ]"#);
+}
+
 /// Plays a primary with no data for the one replica that `flags` start.
 fn feed_by_hand(flags: &str) -> (Server, Client, TcpListener) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -5,16 +5,18 @@
 
 mod group;
 mod id;
+mod idempotency;
 mod log;
 mod node;
 
 pub use self::group::{Consumer, Delivery, Group, Pending};
 pub use self::id::StreamId;
+pub use self::idempotency::{Idempotency, MessageId, Window};
 pub use self::log::{Entries, Keep, Limits, Log, NodeView, Precision};
 pub use self::node::{Field, StreamEntry};
 use super::Type;
 pub use super::sequence::End;
-use super::sequence::chunks::{Budget, Chunks, Position};
+use super::sequence::chunks::{Budget, Chunks, Part, Position};
 use crate::{Kind, Object, Slot, Value, allocation_size};
 
 /// Why a log was left as it was.
@@ -30,6 +32,15 @@ pub enum Refusal {
 pub struct Stream {
     pub log: Log,
     groups: Chunks<Group>,
+    /// Only once a client has asked for it.
+    idempotency: Option<Box<Idempotency>>,
+}
+
+/// The memory of a name in an `Arc`.
+#[inline]
+fn shared_name_bytes(name: &[u8]) -> usize {
+    let reference_counts = 2 * size_of::<usize>();
+    allocation_size(reference_counts + name.len())
 }
 
 impl Type for Stream {
@@ -50,6 +61,16 @@ impl Stream {
     #[inline]
     pub fn edit<'s>(slot: &'s mut Slot) -> &'s mut Self {
         slot.object_mut().expect("a stream's object")
+    }
+
+    #[inline]
+    pub fn idempotency(&self) -> Option<&Idempotency> {
+        self.idempotency.as_deref()
+    }
+
+    /// `window` applies if it has none yet.
+    pub fn idempotency_or(&mut self, window: Window) -> &mut Idempotency {
+        self.idempotency.get_or_insert_with(|| Box::new(Idempotency::new(window)))
     }
 
     pub fn group_count(&self) -> usize {
@@ -97,7 +118,8 @@ impl Stream {
 impl Object for Stream {
     #[inline]
     fn heap_bytes(&self) -> usize {
-        allocation_size(size_of::<Self>()) + self.log.heap_bytes() + self.groups.heap_bytes()
+        let idempotency = self.idempotency().map_or(0, Part::heap_bytes);
+        allocation_size(size_of::<Self>()) + self.log.heap_bytes() + self.groups.heap_bytes() + idempotency
     }
 
     fn encoding(&self) -> &'static str {
@@ -109,7 +131,8 @@ impl Object for Stream {
     }
 
     fn duplicate(&self) -> Box<dyn Object> {
-        Box::new(Self { log: self.log.duplicate(), groups: self.groups.duplicate() })
+        let idempotency = self.idempotency().map(|it| Box::new(it.duplicate()));
+        Box::new(Self { log: self.log.duplicate(), groups: self.groups.duplicate(), idempotency })
     }
 
     fn freeze(&mut self) -> Box<dyn Object> {
@@ -118,7 +141,9 @@ impl Object for Stream {
 
     fn free_some(&mut self) -> bool {
         let budget = &mut Budget::slice();
-        self.log.nodes.free_some(budget) && self.groups.free_some(budget)
+        self.log.nodes.free_some(budget)
+            && self.groups.free_some(budget)
+            && self.idempotency.as_mut().is_none_or(|it| it.free_some(budget))
     }
 
     /// The chunks remember their own places. The cursor only says whose turn it is.
