@@ -11,7 +11,7 @@ const PIPELINE: usize = 4;
 /// These need the binary's threads, or do on purpose what the fuzzer looks for.
 fn is_left_out(words: &[Vec<u8>]) -> bool {
     let is = |word: &[u8], names: &[&str]| names.iter().any(|name| word.eq_ignore_ascii_case(name.as_bytes()));
-    is(&words[0], &["save", "bgsave", "shutdown", "debug"])
+    is(&words[0], &["save", "bgsave", "migrate", "shutdown", "debug"])
         || words.iter().any(|word| names_a_file(word) || is(word, &["maxmemory", "maxmemory-clients"]))
 }
 

@@ -80,7 +80,9 @@ fn commands(seed: u64, head: Make, client: &mut Client, sink: &Server) -> Vec<Co
     let (libraries, sink) = (client.run("FUNCTION DUMP"), Value::bulk(sink.port().to_string()));
     // Valkey's COPY leaves out fields that are due, but not on its replicas, so even its own would differ.
     let is_safe = |line: &&str| head != Make::Valkey || !line.trim().starts_with('H');
-    let by_chance = BY_CHANCE.trim().lines().filter(is_safe).map(|line| {
+    // Redis passes on a repeated message, which a Redis that has synced from ebbcache cannot recognise.
+    let is_recognised = |line: &&str| head != Make::Redis || !line.contains(" IDMP");
+    let by_chance = BY_CHANCE.trim().lines().filter(is_safe).filter(is_recognised).map(|line| {
         let mut words = resp::words::split(line.as_bytes()).expect("a command");
         for (name, payload) in [("DUMP", payload.as_ref()), ("LIBRARIES", Some(&libraries)), ("SINK", Some(&sink))] {
             let payload = payload.and_then(Value::as_bytes).unwrap_or_default();

@@ -83,7 +83,7 @@ commandlog-request-larger-than: {pattern: ".*", hint: ""}
 commandlog-slow-execution-max-len: {pattern: "[-+]?[0-9]+", hint: "it takes 0 or more"}
 crash-log-enabled: {pattern: ".*", hint: ""}
 crash-memcheck-enabled: {pattern: ".*", hint: ""}
-daemonize: {pattern: ".*", hint: ""}
+daemonize: {pattern: "yes|no", hint: "it takes yes, no"}
 databases: {pattern: "[-+]?[0-9]+", hint: "it takes 1 to 1024"}
 dbfilename: {pattern: ".*", hint: "it takes file name"}
 dir: {pattern: ".*", hint: "it takes directory"}
@@ -236,8 +236,8 @@ slowlog-log-slower-than: {pattern: "[-+]?[0-9]+", hint: "it takes -1 or more"}
 slowlog-max-len: {pattern: "[-+]?[0-9]+", hint: "it takes 0 or more"}
 socket-mark-id: {pattern: ".*", hint: ""}
 stop-writes-on-bgsave-error: {pattern: ".*", hint: ""}
-stream-idmp-duration: {pattern: ".*", hint: ""}
-stream-idmp-maxsize: {pattern: ".*", hint: ""}
+stream-idmp-duration: {pattern: "[-+]?[0-9]+", hint: "it takes 1 to 86400"}
+stream-idmp-maxsize: {pattern: "[-+]?[0-9]+", hint: "it takes 1 to 10000"}
 stream-node-max-bytes: {pattern: "[0-9]+[kmg]?b?", hint: "it takes size"}
 stream-node-max-entries: {pattern: "[-+]?[0-9]+", hint: "it takes 0 or more"}
 supervised: {pattern: ".*", hint: ""}
