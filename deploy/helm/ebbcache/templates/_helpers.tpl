@@ -112,13 +112,24 @@ resources:
 {{- if kindIs "bool" . }}{{ ternary "yes" "no" . }}{{ else if kindIs "string" . }}{{ default `""` . }}{{ else }}{{ toJson . }}{{ end -}}
 {{- end -}}
 
+{{/* The seconds in which another server gets a full cache, at 5 MB/s or at that share of it below one core. */}}
+{{- define "ebbcache.copyTime" -}}
+{{- $cores := include "ebbcache.number" (.Values.resources.limits.cpu | default 1) | minf 1 -}}
+{{ divf (include "ebbcache.number" .Values.resources.limits.memory) 5e6 $cores | ceil | int }}
+{{- end -}}
+
+{{/* How long the last good copy waits: for a new pod, perhaps on a new node, and for that to copy the cache. */}}
+{{- define "ebbcache.failoverTimeout" -}}
+{{- $given := index .Values.config "failover-timeout" -}}
+{{ kindIs "invalid" $given | ternary (include "ebbcache.copyTime" . | add 300) $given | int }}
+{{- end -}}
+
 {{/* Time to hand over, to send the last replies, and to save a full cache at 20 MB/s, or at that share of it below one core. */}}
 {{- define "ebbcache.gracePeriod" -}}
-{{- $base := empty .Values.standbys | ternary 30 (add 30 (get .Values.config "failover-timeout" | default 60)) -}}
+{{- $base := empty .Values.standbys | ternary 30 (include "ebbcache.failoverTimeout" . | add 30) -}}
 {{- if include "ebbcache.isCluster" . -}}
-{{- /* A cache that is removed gives its slots away first, perhaps after others. One that is only restarted does not wait. */ -}}
-{{- $cores := include "ebbcache.number" (.Values.resources.limits.cpu | default 1) | minf 1 -}}
-{{- $base = divf (include "ebbcache.number" .Values.resources.limits.memory) 5e6 $cores | ceil | add $base 600 -}}
+{{- /* A cache that is removed with slots gives them away first, perhaps after others. One that is only restarted does not wait. */ -}}
+{{- $base = include "ebbcache.copyTime" . | add $base 600 -}}
 {{- end -}}
 {{- if not (kindIs "invalid" .Values.terminationGracePeriodSeconds) -}}
 {{ int .Values.terminationGracePeriodSeconds }}

@@ -50,6 +50,7 @@ spec:
             - --replica-announce-ip=$(POD_IP)
             {{- if .Values.standbys }}
             - --failover-lease={{ $set.cache }}
+            - --failover-timeout={{ include "ebbcache.failoverTimeout" . }}
             - --failover-services {{ join " " $set.services }}
             {{- end }}
             {{- if include "ebbcache.isCluster" . }}
@@ -80,6 +81,10 @@ spec:
           {{ $probe }}Probe:
             httpGet: {port: metrics, path: {{ $path }}}
             {{- get $.Values.probes $probe | toYaml | nindent 12 }}
+            {{- if and (ne $probe "readiness") (include "ebbcache.hasCopies" $) }}
+            {{- /* A process that hangs has no use for the time in which others hand over. */}}
+            terminationGracePeriodSeconds: 30
+            {{- end }}
           {{- end }}
           volumeMounts:
             - {name: config, mountPath: /etc/ebbcache, readOnly: true}
