@@ -248,7 +248,12 @@ metadata:
     helm.sh/hook-weight: "-2"
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 rules:
-  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - apiGroups:
+    - ""
+    resources:
+    - secrets
+    verbs:
+    - create
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -280,6 +285,7 @@ metadata:
     helm.sh/hook: pre-install,pre-upgrade
     helm.sh/hook-weight: "0"
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+    helm.sh/hook-output-log-policy: hook-failed
 spec:
   ttlSecondsAfterFinished: 60
   template:
@@ -312,4 +318,4 @@ spec:
               drop: [ALL]
           resources:
             limits: {cpu: 100m, memory: 32Mi}
-          command: [ebbcache, create-password, "ebbcache-password", "password"]
+          command: ["ebbcache","create-password","ebbcache-password","password"]

@@ -14,9 +14,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import redis
 from node import NO_RETRY, NODE
-from support import DEPLOY, background, certificate, eventually, run
+from support import DEPLOY, background, certificate, eventually, pipelined, run
 
 HERE = Path(__file__).parent
 # crates/ebbcache/tests/apps/run builds it.
@@ -122,6 +123,24 @@ def test_it_grows_and_shrinks_under_every_client(release, tmp_path):
         assert client.dbsize(target_nodes=client.PRIMARIES) > before + 1000
     assert "cannot watch" not in release.logs()
     release.helm("test", "cache")
+    assert_no_upgrade_loses_keys(release)
+
+
+def assert_no_upgrade_loses_keys(release):
+    pods = {pod.listing["metadata"]["uid"] for pod in release.pods()}
+    primary(release, 0).config_set("maxmemory-policy", "noeviction", "maxmemory", "16mb")
+    # In a slot of each of the other caches.
+    for cache in [1, 2]:
+        tag = primary(release, cache).randomkey().decode()
+        assert all(pipelined(primary(release, cache), [("SET", f"{{{tag}}}{n}", "x" * 8000) for n in range(1000)]))
+    with pytest.raises(AssertionError, match="keeps its 3 caches .* cache 0 would get about"):
+        release.deploy({"replicas": 1})
+    with pytest.raises(AssertionError, match="first lower replicas to 1"):
+        release.deploy({"cluster": {"enabled": False}})
+    release.deploy({"cluster": {"enabled": True}, "replicas": 3}, "--no-hooks")
+    settle(release, 3)
+    assert pods == {pod.listing["metadata"]["uid"] for pod in release.pods()}
+    assert_whole(connect(release))
 
 
 def resolve_by_cluster_dns(monkeypatch):

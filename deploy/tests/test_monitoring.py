@@ -125,6 +125,7 @@ def test_alerts_that_a_sound_server_never_raises_match_at_a_lower_threshold(prom
         ("NoPrimary", "failover_serving", "1x40", "0x40"),
         ("NoStandby", "failover_standbys", "1x25 0x5 1x10", "0x40"),
         ("FailingOverOften", "failover_epoch", "1x20 2 3x20", "1+1x40"),
+        ("SlotsNotMoving", "cluster_slots_to_move", "100-1x40", "100x40"),
         ("ReplicaLinkDown", "replication_link_up", "1x40", "0x40"),
         ("ReplicaLagging", "replication_lag_seconds", "1x40", "9x40"),
         ("ReplicaLagging", "replication_lag_bytes", "2000000x40", "9000000x40"),

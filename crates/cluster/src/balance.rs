@@ -47,6 +47,10 @@ impl Goal {
         if left.is_empty() { Ok(Self { caches, pinned: Some(pinned) }) } else { Err(GoalError::Hole(left)) }
     }
 
+    pub fn caches(&self) -> u16 {
+        self.caches
+    }
+
     pub fn includes(&self, id: CacheId) -> bool {
         id.0 < self.caches
     }
@@ -70,7 +74,15 @@ impl Goal {
         map.caches.iter().map(surplus).sum()
     }
 
-    /// The count of slots that each is due. The odd ones go to those who have them already.
+    /// How many slots each ends up with.
+    pub(crate) fn due(&self, map: &Map) -> Vec<usize> {
+        match &self.pinned {
+            Some(pinned) => pinned.iter().map(Slots::len).collect(),
+            None => self.shares(|id| map.slots_of(id).len()),
+        }
+    }
+
+    /// The even shares of the slots. The odd ones go to those who have them already.
     fn shares(&self, count: impl Fn(CacheId) -> usize) -> Vec<usize> {
         let caches = usize::from(self.caches);
         let (mut shares, mut ids) = (vec![HashSlot::COUNT / caches; caches], self.ids().collect::<Vec<_>>());

@@ -10,6 +10,8 @@
 //!   everything, and writes it in as their owner. That one write is the move.
 //! - Until it has sent that write the source can resume by itself. Afterwards it must learn what became of it.
 //! - Either end cancels a move by a write, so the target drops its copy only once it can never become the owner.
+//! - A cache that is being removed offers nothing until the others have said that they have room for all of it, or its
+//!   process has been told to end.
 //!
 //! So slots leave a cache only by its own write. The one exception is a cache that is being removed and has gone silent.
 
@@ -19,6 +21,7 @@ mod hash_slot;
 mod map;
 mod node;
 mod orders;
+mod room;
 mod slots;
 mod store;
 
@@ -27,5 +30,6 @@ pub use hash_slot::HashSlot;
 pub use map::{Cache, CacheId, Map, Member, Move, MoveId, Reign};
 pub use node::{Node, SILENCE};
 pub use orders::{Facts, Hold, Link, Orders};
+pub use room::{Load, Shortfall};
 pub use slots::{Slots, SlotsError};
 pub use store::{Reply, Request, Stored};

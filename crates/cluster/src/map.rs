@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{HashSlot, Slots};
+use crate::{HashSlot, Load, Slots};
 
 /// Caches are numbered from 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -44,6 +44,8 @@ pub struct Cache {
     /// Until the slots are first shared out: those in which it has keys.
     #[serde(default, skip_serializing_if = "Slots::is_empty")]
     pub occupied: Slots,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load: Option<Load>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use crate::export::{Export, Verdict};
 use crate::store::Store;
-use crate::{Cache, CacheId, Facts, Goal, Hold, Link, Map, Move, MoveId, Orders, Reign, Reply, Request, Slots, Stored};
+use crate::{
+    Cache, CacheId, Facts, Goal, Hold, Link, Load, Map, Move, MoveId, Orders, Reign, Reply, Request, Shortfall, Slots,
+    Stored,
+};
 
 /// A cache that is being removed writes this often, to show that it is alive.
 const BEAT: Duration = Duration::from_secs(5);
@@ -22,6 +25,10 @@ const DISPLACEMENT: Duration = Duration::from_secs(10);
 const PARTS_OF_CAPACITY: u64 = 4;
 /// Each failure halves the next move and delays it by another second, up to this many times.
 const MAX_SETBACKS: u32 = 6;
+/// A cache that cannot evict keeps one part in this many of its capacity for its clients, when it says how much room it has.
+const SPARED_SHARE: u64 = 16;
+/// Between changes of the load that a cache tells.
+const WEIGHING: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Node {
@@ -45,6 +52,9 @@ pub struct Node {
     is_retiring: bool,
     /// The version for which it has counted the slots to move, and that count.
     to_move: (String, usize),
+    /// See [`Goal::fit`]. It is of the same version.
+    fit: Option<Result<(), Shortfall>>,
+    next_weighing: Duration,
 }
 
 impl Node {
@@ -93,14 +103,15 @@ impl Node {
         let own_move = map.move_of(self.id).filter(|_| is_named);
         let export = own_move.filter(|it| it.from == self.id);
         let verdict = self.follow_export(now, facts, map, export);
+        if self.to_move.0 != stored.version {
+            self.to_move = (stored.version.clone(), goal.map_or(0, |goal| goal.slots_to_move(map)));
+            self.fit = goal.and_then(|goal| goal.fit(map));
+        }
         if self.store.is_ready() && facts.reign.is_some() && !facts.is_fenced {
             self.write(now, facts, &stored, is_named, verdict);
         }
         self.store.refresh(now);
 
-        if self.to_move.0 != stored.version {
-            self.to_move = (stored.version.clone(), goal.map_or(0, |goal| goal.slots_to_move(map)));
-        }
         let is_outside = facts.reign.is_some() && !facts.is_fenced && !self.may_join(now, &stored);
         let kept = if is_named { Some(map.slots_of(self.id)) } else { is_outside.then(Slots::default) };
         let is_needed = self.leavers.contains_key(&self.id) && map.is_founded();
@@ -112,6 +123,7 @@ impl Node {
             export: export.cloned(),
             hold: self.export.as_ref().and_then(|(export, _)| export.hold()),
             slots_to_move: self.to_move.1,
+            shortfall: self.fit.and_then(Result::err),
             may_stop: has_looked && !is_needed,
             map: stored.map.clone(),
         }
@@ -155,6 +167,21 @@ impl Node {
         self.enthroned.and_then(|(_, since)| since).is_none_or(|displaced_at| now >= displaced_at + DISPLACEMENT)
     }
 
+    /// What the map should say of its memory. Keys that are arriving or have yet to go would count twice.
+    fn load(&self, now: Duration, facts: &Facts, Stored { map, goal, .. }: &Stored) -> Option<Load> {
+        let goal = goal.as_ref().filter(|goal| goal.givers(map).next().is_some())?;
+        let cache = map.caches.get(&self.id).filter(|cache| Some(cache.reign) == facts.reign)?;
+        let is_tidy = map.move_of(self.id).is_none() && facts.tidy_for.as_ref() == Some(&cache.slots);
+        if !is_tidy || (cache.load.is_some() && now < self.next_weighing) {
+            return cache.load;
+        }
+        let room = |capacity: u64| (capacity - capacity / SPARED_SHARE).saturating_sub(facts.bytes);
+        Some(match goal.includes(self.id) {
+            true => Load { per_slot: 0, room: facts.capacity.filter(|_| facts.keeps_every_key).map(room) },
+            false => Load { per_slot: facts.bytes.div_ceil(cache.slots.len().max(1) as u64), room: None },
+        })
+    }
+
     fn write(&mut self, now: Duration, facts: &Facts, stored: &Stored, is_named: bool, verdict: Option<Verdict>) {
         if self.store.is_behind {
             return self.store.write(now, stored.map.clone());
@@ -163,7 +190,10 @@ impl Node {
         let (mut map, id) = (Map::clone(&stored.map), self.id);
         map.serial += 1;
         let is_founded = map.is_founded();
-        let cache = map.caches.entry(id).or_default();
+        let (cache, load) = (map.caches.entry(id).or_default(), self.load(now, facts, stored));
+        if cache.load != load {
+            self.next_weighing = now + WEIGHING;
+        }
         *cache = Cache {
             slots: std::mem::take(&mut cache.slots),
             primary: facts.member.clone(),
@@ -172,6 +202,7 @@ impl Node {
             epoch: map.serial,
             is_retiring: self.is_retiring,
             occupied: if is_founded { Slots::default() } else { facts.occupied.clone() },
+            load,
         };
         match edit {
             Edit::Describe => {}
@@ -218,6 +249,7 @@ impl Node {
             || cache.is_retiring != self.is_retiring
             || cache.primary != facts.member
             || cache.standbys != facts.standbys
+            || cache.load != self.load(now, facts, stored)
         {
             return Some(Edit::Describe);
         }
@@ -231,9 +263,11 @@ impl Node {
             return None;
         }
         let is_silent = |since: Duration| self.store.healthy_since.is_some_and(|it| now >= it.max(since) + SILENCE);
+        // Moving a part would only fill the others up. But a process that is about to end saves what it can.
+        let may_give = goal.includes(self.id) || self.is_retiring || self.fit == Some(Ok(()));
         match self.leavers.iter().find(|(_, (_, since))| is_silent(*since)) {
             Some((&leaver, _)) if goal.includes(self.id) => Some(Edit::Remove(leaver)),
-            _ if now >= self.next_offer_at && self.to_move.1 > 0 => self.offer(facts, map, goal),
+            _ if may_give && now >= self.next_offer_at && self.to_move.1 > 0 => self.offer(facts, map, goal),
             _ => None,
         }
     }

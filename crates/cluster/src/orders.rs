@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Map, Member, Move, MoveId, Reign, Slots};
+use crate::{Map, Member, Move, MoveId, Reign, Shortfall, Slots};
 
 /// Numbers the times that a node has held slots.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,6 +39,8 @@ pub struct Facts {
     /// What its keys take, and the most that they may.
     pub bytes: u64,
     pub capacity: Option<u64>,
+    /// Its policy evicts nothing.
+    pub keeps_every_key: bool,
     /// How many clients it has sent elsewhere.
     pub redirections: u64,
     pub link: Option<(MoveId, Link)>,
@@ -63,6 +65,8 @@ pub struct Orders {
     pub hold: Option<Hold>,
     /// How many slots of the whole cluster have yet to move.
     pub slots_to_move: usize,
+    /// Why the caches that are being removed cannot be emptied.
+    pub shortfall: Option<Shortfall>,
     /// It was asked to leave, and has no slots to give away first.
     pub may_stop: bool,
 }

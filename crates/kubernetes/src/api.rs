@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_lite::StreamExt;
 use k8s_openapi::api::{coordination, core};
 use kube::api::{ApiResource, Patch, PatchParams, PostParams, WatchEvent, WatchParams};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// An API server that is slower than this counts as down.
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -128,10 +128,23 @@ impl Api {
         let parameters = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
         answer(self.of(kind).patch(name, &parameters, &Patch::Merge(patch))).await
     }
+
+    /// Gives up the fields that [`Self::patch`] has set in `object`. Helm's server-side apply fails on a field that
+    /// another manager owns.
+    pub(crate) async fn disown(&self, kind: Kind, name: &str, object: Object) -> Result<(), Error> {
+        let mut managers = object.metadata.managed_fields.unwrap_or_default();
+        if managers.extract_if(.., |entry| entry.manager.as_deref() == Some(MANAGER)).count() > 0 {
+            // An empty list would be taken for no change, and one empty entry clears it.
+            managers.resize_with(managers.len().max(1), Default::default);
+            let metadata = json!({"resourceVersion": object.metadata.resource_version, "managedFields": managers});
+            self.patch(kind, name, json!({"metadata": metadata})).await?;
+        }
+        Ok(())
+    }
 }
 
 /// Who the API server says has set the fields that [`Api::patch`] changes.
-pub(crate) const MANAGER: &str = "ebbcache";
+const MANAGER: &str = "ebbcache";
 
 async fn answer(request: impl Future<Output = kube::Result<Object>>) -> Result<Object, Error> {
     let late = |_| Error::Failed("the API server did not answer in time".into());

@@ -1,6 +1,6 @@
 //! A ConfigMap as the store of a cluster's map. The chart creates it and sets the goal in it.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{Api, Error, Kind};
 
@@ -16,6 +16,13 @@ impl ClusterMap {
         let object = self.api.get(Kind::ConfigMap, &self.name).await?;
         let texts = keys.map(|key| object.data["data"][key].as_str().unwrap_or_default().to_owned());
         Ok((object.metadata.resource_version.unwrap_or_default(), texts))
+    }
+
+    /// Changes keys that are the chart's, and leaves them to it again.
+    pub async fn preempt(&self, texts: &[(&str, &str)]) -> Result<(), Error> {
+        let data: Value = texts.iter().copied().collect();
+        let object = self.api.patch(Kind::ConfigMap, &self.name, json!({"data": data})).await?;
+        self.api.disown(Kind::ConfigMap, &self.name, object).await
     }
 
     /// Changes one key, if the ConfigMap is at that version. Returns the new one.

@@ -4,7 +4,6 @@
 
 use serde_json::{Value, json};
 
-use crate::api::MANAGER;
 use crate::{Api, Error, Kind, Object};
 
 const POD_NAME: &str = "statefulset.kubernetes.io/pod-name";
@@ -30,17 +29,5 @@ pub async fn route(api: &Api, name: &str, pod: &str, is_wanted: impl FnOnce(&Obj
         let metadata = json!({"resourceVersion": service.metadata.resource_version});
         service = api.patch(Kind::Service, name, json!({"metadata": metadata, "spec": {"selector": selector}})).await?;
     }
-    disown(api, name, service).await.map(|()| differs)
-}
-
-/// A server-side apply fails on a field that another manager owns, as Helm's would when standbys are turned off.
-async fn disown(api: &Api, name: &str, service: Object) -> Result<(), Error> {
-    let mut managers = service.metadata.managed_fields.unwrap_or_default();
-    if managers.extract_if(.., |entry| entry.manager.as_deref() == Some(MANAGER)).count() > 0 {
-        // An empty list would be taken for no change, and one empty entry clears it.
-        managers.resize_with(managers.len().max(1), Default::default);
-        let metadata = json!({"resourceVersion": service.metadata.resource_version, "managedFields": managers});
-        api.patch(Kind::Service, name, json!({"metadata": metadata})).await?;
-    }
-    Ok(())
+    api.disown(Kind::Service, name, service).await.map(|()| differs)
 }

@@ -50,6 +50,29 @@ fn a_removal_that_is_taken_back_loses_nothing() {
 }
 
 #[test]
+fn no_slot_leaves_for_good_until_all_can() {
+    let goal_of = |world: &World| world.stored.goal.clone().unwrap();
+    let run = |world: &mut World| (0..1500).for_each(|_| world.tick());
+    for (before, after) in [(3, 2), (8, 2)] {
+        let mut world = World::new(0, before);
+        world.settle();
+        world.capacity = 12_000;
+        world.set_goal(after, "");
+        run(&mut world);
+        let shortfall = goal_of(&world).fit(&world.stored.map).unwrap().unwrap_err();
+        assert_eq!((shortfall.cache, world.slots_moved), (CacheId(0), 0));
+
+        world.capacity = 20_000;
+        run(&mut world);
+        assert_eq!(goal_of(&world).givers(&world.stored.map).count(), 0);
+        world.resize(after, "");
+        world.settle();
+        assert_even(&world, after);
+        assert!(world.losses == 0 && world.stored.map.caches.values().all(|cache| cache.load.is_none()));
+    }
+}
+
+#[test]
 fn pinned_slots_go_where_they_are_told() {
     let mut world = World::new(0, 2);
     world.settle();

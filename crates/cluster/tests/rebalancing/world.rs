@@ -48,6 +48,8 @@ pub struct World {
     pub trouble: f64,
     pub store_down_until: Duration,
     pub slots_moved: usize,
+    /// Of each cache. A key takes 100 bytes, and none is evicted.
+    pub capacity: u64,
     /// The counters that started again, each time because their cache had died.
     pub losses: usize,
     processes: Vec<Process>,
@@ -70,6 +72,7 @@ impl World {
             trouble: 0.0,
             store_down_until: Duration::ZERO,
             slots_moved: 0,
+            capacity: 30_000,
             losses: 0,
             processes: Vec::new(),
             events: BTreeMap::new(),
@@ -98,10 +101,15 @@ impl World {
         self.processes.iter().position(|it| it.id == id && !it.is_deposed)
     }
 
-    /// As `helm upgrade` would.
-    pub fn resize(&mut self, caches: u16, pinned: &str) {
+    /// As the chart's hook would, which stops no process.
+    pub fn set_goal(&mut self, caches: u16, pinned: &str) {
         self.stored.goal = Some(Goal::parse(&caches.to_string(), pinned).unwrap());
         self.change_version();
+    }
+
+    /// As `helm upgrade` would.
+    pub fn resize(&mut self, caches: u16, pinned: &str) {
+        self.set_goal(caches, pinned);
         self.processes.iter_mut().filter(|it| it.id.0 >= caches).for_each(|it| it.node.leave(self.now));
     }
 
@@ -243,7 +251,8 @@ impl World {
             is_fenced: process.is_deposed,
             tidy_for: process.orders.kept.clone().filter(|_| process.data.keys().all(is_kept)),
             bytes: 100 * process.data.len() as u64,
-            capacity: Some(20_000),
+            capacity: Some(self.capacity),
+            keeps_every_key: true,
             link: self.link_of(process),
             ended_import: process.import.as_ref().filter(|it| it.is_over).map(|it| it.offer.id),
             ..Facts::default()

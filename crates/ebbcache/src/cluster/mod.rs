@@ -3,6 +3,7 @@
 mod mover;
 mod news;
 mod relay;
+pub mod shrink;
 mod store;
 
 use std::net::IpAddr;
@@ -170,6 +171,7 @@ impl Driver {
             tidy_for: done.tidy_for.clone(),
             bytes,
             capacity,
+            keeps_every_key: self.engine.settings().maxmemory_policy == ::store::Policy::NoEviction,
             redirections: self.membership.shared.redirections.load(Acquire),
             link: self.export.as_mut().map(|export| (export.id, export.look(self.engine, self.orders.hold))),
             ended_import: done.ended.as_ref().map(|(id, _)| *id),

@@ -55,8 +55,12 @@ impl News {
             }
         }
         self.move_error.take_if(|_| new.slots_to_move == 0);
+        if let Some(shortfall) = new.shortfall.filter(|_| old.shortfall.is_none()) {
+            log::warn!("Cluster: {shortfall}");
+        }
+        let shortfall = new.shortfall.map(|it| it.to_string());
         progress.slots_to_move = new.slots_to_move;
-        progress.error = self.store_errors.iter().chain([&self.move_error]).find_map(Clone::clone);
+        progress.error = self.store_errors.iter().chain([&shortfall, &self.move_error]).find_map(Clone::clone);
     }
 
     fn tell_end(&mut self, ended: &Move, new: &Orders, done: &Done, progress: &mut Progress) {

@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use cluster::{Goal, Reply, Request, Stored};
+use cluster::{Goal, GoalError, Map, Reply, Request, Stored};
 use kubernetes::{Api, ClusterMap, Kind};
 
+const CACHES: &str = "caches";
+const SLOTS: &str = "slots";
 const MAP: &str = "map";
-const FILES: [&str; 3] = ["caches", "slots", MAP];
+const FILES: [&str; 3] = [CACHES, SLOTS, MAP];
 const BETWEEN_LOOKS: Duration = Duration::from_millis(10);
 const BETWEEN_WATCHES: Duration = Duration::from_millis(500);
 
@@ -24,6 +26,25 @@ pub enum Store {
 /// With what the operator should hear of it.
 pub type Outcome = (Reply, Option<String>);
 
+/// What the store holds, as it is written there.
+pub struct Texts {
+    version: String,
+    pub caches: String,
+    pub slots: String,
+    map: String,
+}
+
+impl Texts {
+    pub fn goal(&self) -> Result<Goal, GoalError> {
+        Goal::parse(&self.caches, &self.slots)
+    }
+
+    /// One that has been damaged is written again by whoever knows it.
+    pub fn map(&self) -> Map {
+        serde_json::from_str(&self.map).ok().filter(Map::is_sound).unwrap_or_default()
+    }
+}
+
 impl Store {
     /// `place` is the setting `cluster-map`.
     pub fn is_directory(place: &str) -> bool {
@@ -32,7 +53,7 @@ impl Store {
 
     pub fn open(place: &str) -> Result<Self> {
         if Self::is_directory(place) {
-            ensure!(Path::new(place).join(FILES[0]).is_file(), "{place} has no file `caches` that holds their number");
+            ensure!(Path::new(place).join(CACHES).is_file(), "{place} has no file `caches` that holds their number");
             return Ok(Self::Directory(place.into()));
         }
         Ok(Self::ConfigMap(ClusterMap { api: Api::in_cluster()?, name: place.into() }))
@@ -50,16 +71,35 @@ impl Store {
         outcome.unwrap_or_else(|error| (Reply::Failed, Some(format!("{error:#}"))))
     }
 
-    async fn read(&self) -> Result<Outcome> {
+    async fn texts(&self) -> Result<Texts> {
         let (version, [caches, slots, map]) = match self {
             Self::ConfigMap(config_map) => config_map.read(FILES).await?,
             Self::Directory(path) => read_files(path)?,
         };
-        let goal = Goal::parse(&caches, &slots);
+        Ok(Texts { version, caches, slots, map })
+    }
+
+    /// `None` if there is no such ConfigMap.
+    pub async fn find_texts(&self) -> Result<Option<Texts>> {
+        match self.texts().await {
+            Err(error) if matches!(error.downcast_ref(), Some(kubernetes::Error::Missing(_))) => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    async fn read(&self) -> Result<Outcome> {
+        let texts = self.texts().await?;
+        let (goal, map) = (texts.goal(), texts.map().into());
         let complaint = goal.as_ref().err().map(|error| format!("no slot will move: {error}"));
-        // One that has been damaged is written again by whoever knows it.
-        let map = serde_json::from_str::<cluster::Map>(&map).ok().filter(cluster::Map::is_sound).unwrap_or_default();
-        Ok((Reply::Read(Stored { version, goal: goal.ok(), map: map.into() }), complaint))
+        Ok((Reply::Read(Stored { version: texts.version, goal: goal.ok(), map }), complaint))
+    }
+
+    pub async fn set_goal(&self, caches: &str, slots: &str) -> Result<()> {
+        let texts = [(CACHES, caches), (SLOTS, slots)];
+        match self {
+            Self::ConfigMap(config_map) => Ok(config_map.preempt(&texts).await?),
+            Self::Directory(path) => Ok(texts.iter().try_for_each(|(name, text)| replace_file(path, name, text))?),
+        }
     }
 
     /// `None` if it is at another version.
@@ -120,8 +160,11 @@ fn write_file(directory: &Path, version: &str, text: &str) -> io::Result<Option<
     if current != version {
         return Ok(None);
     }
-    let draft = directory.join("map.new");
-    fs::write(&draft, text)?;
-    fs::rename(draft, directory.join(MAP))?;
+    replace_file(directory, MAP, text)?;
     Ok(Some(version_of(&[caches, slots, text.into()])))
+}
+
+fn replace_file(directory: &Path, name: &str, text: &str) -> io::Result<()> {
+    let draft = directory.join(name).with_extension("new");
+    fs::write(&draft, text).and_then(|()| fs::rename(draft, directory.join(name)))
 }

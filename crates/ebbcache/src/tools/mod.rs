@@ -8,13 +8,14 @@ use std::ffi::OsString;
 
 use link::{Link, Target};
 
-use crate::pinning;
+use crate::{cluster, pinning};
 
 pub const HELP: &str = "
 Tools:
   ebbcache ping [OPTIONS]   Exits with 0 if the server answers PING, or else with 1
   ebbcache top [OPTIONS]    Shows a running server's traffic, memory and keys, live; q quits
   ebbcache create-password <secret> <key>   In a Kubernetes pod: creates that Secret, unless it exists
+  ebbcache shrink-cluster <map> <caches>    Empties a cluster's other caches, or says why it cannot
 
 The options:
   -h, --host <name>         [default: 127.0.0.1]
@@ -35,6 +36,7 @@ pub fn run(mut args: impl Iterator<Item = OsString>) -> Option<anyhow::Result<()
         "ping" => |args| ping(&Target::from_args(args)?),
         "top" => |args| top::run(&Target::from_args(args)?),
         "create-password" => password::run,
+        "shrink-cluster" => cluster::shrink::run,
         pinning::TRIAL => pinning::trial(),
         _ => return None,
     };

@@ -62,6 +62,8 @@
 {{- end }}
 {{- $next = last $ends | atoi | add1 }}
 {{- end }}
+{{- else if include "ebbcache.name" . | printf "%s-cluster" | lookup "v1" "ConfigMap" .Release.Namespace | dig "data" "caches" "1" | ne "1" }}
+{{- fail "turning cluster.enabled off would lose the keys of all caches but one: first lower replicas to 1" }}
 {{- end }}
 {{- if and .Values.tls.authClients (not .Values.tls.existingSecret) }}
 {{- fail "tls.authClients needs tls.existingSecret" }}

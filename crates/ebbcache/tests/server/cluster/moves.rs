@@ -142,12 +142,40 @@ fn full_caches_merge_inside_their_limit() {
 }
 
 #[test]
+fn a_shrink_that_would_lose_keys_is_refused_and_one_that_fits_empties_the_caches() {
+    let mut cluster = cluster(2, "--maxmemory 16mb");
+    fill(&mut cluster.client(), 4500, 400);
+    let map = cluster.map.path().to_owned();
+    let shrink = |caches| {
+        let mut command = std::process::Command::new(crate::BINARY);
+        let output = command.arg("shrink-cluster").arg(&map).arg(caches).output().unwrap();
+        (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    assert_eq!(shrink("3"), (true, "No cache is to be removed\n".into()));
+    let (has_shrunk, text) = shrink("1");
+    assert!(!has_shrunk && text.contains("keeps its 2 caches") && text.contains("cache 0 would get about"), "{text}");
+    cluster.settle();
+    assert_eq!(cluster.figure(0, "slots_imported"), 0);
+
+    cluster.direct(0).check("CONFIG SET maxmemory 64mb", "+OK");
+    wait_until("it shrinks", || shrink("1").0);
+    cluster.caches[1].signal(testkit::Signal::KILL);
+    cluster.settle();
+    assert_eq!(count_intact(&mut cluster.client(), 4500, 400), 4500);
+}
+
+#[test]
 fn without_eviction_a_move_that_does_not_fit_waits_and_says_so() {
     let mut cluster = cluster(2, "--maxmemory 16mb");
     fill(&mut cluster.client(), 4500, 400);
     cluster.resize(1);
-    let error = || cluster.direct(0).run("INFO cluster").field("cluster_last_error").unwrap_or_default();
+    let mut first = cluster.direct(0);
+    let mut error = || first.run("INFO cluster").field("cluster_last_error").unwrap_or_default();
     wait_until("it says why", || error().contains("do not fit in maxmemory"));
+    assert_eq!(cluster.figure(0, "my_slots"), 8192);
+    // One that is told to end tries nonetheless.
+    cluster.caches[1].signal(testkit::Signal::TERM);
+    wait_until("the target refuses", || cluster.figure(0, "moves_cancelled") > 0);
     assert_eq!(count_intact(&mut cluster.client(), 4500, 400), 4500);
     cluster.direct(0).check(&format!("SET {LOW} fits"), "+OK");
     cluster.direct(0).check("CONFIG SET maxmemory 64mb", "+OK");
