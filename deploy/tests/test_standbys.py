@@ -292,9 +292,10 @@ def test_two_caches_with_tls_and_users_fail_over_each_by_itself(release, tmp_pat
     }
     release.deploy(values)
     with writing(release, "cache-ebbcache-1") as histories:
-        release.kubectl("delete", "pod", "cache-ebbcache-c1-0")
-    assert holder(release, "cache-ebbcache-0") in ("cache-ebbcache-0", "cache-ebbcache-1")
-    assert holder(release, "cache-ebbcache-1") == "cache-ebbcache-c1-1"
+        first, second = (holder(release, f"cache-ebbcache-{n}") for n in range(2))
+        release.kubectl("delete", "pod", second)
+    (heir,) = {"cache-ebbcache-c1-0", "cache-ebbcache-c1-1"} - {second}
+    assert [holder(release, f"cache-ebbcache-{n}") for n in range(2)] == [first, heir]
     assert_unharmed(histories, release.client("cache-ebbcache-1"))
     assert release.client("cache-ebbcache-0").dbsize() == 0
 
