@@ -76,17 +76,22 @@ class Pod:
         os.kill(self.pid, signal.SIGKILL)
 
     @contextlib.contextmanager
-    def cut_off(self, but=""):
-        """From everyone, or from all but its "clients" or its "peers". Clients have the node's address."""
+    def cut_off(self, but="", rejects=False):
+        """From everyone, or from all but its "clients" or its "peers". Clients have the node's address.
+
+        With `rejects` the packets that come are answered as if nothing listened, and else dropped.
+        """
         served = "{ 6379, 6380, 9121 }"
         spared = {
             "": ("", ""),
             "clients": (f"ip saddr {NODE} tcp dport {served} accept;", f"ip daddr {NODE} tcp sport {served} accept;"),
             "peers": ("ip saddr 10.240.0.0/24 accept;", "ip daddr 10.240.0.0/24 accept;"),
         }[but]
+        answer = "meta l4proto tcp reject with tcp reset; reject;" if rejects else ""
+        answers = "tcp flags rst accept; ip protocol icmp accept;" if rejects else ""
         rules = f"""table ip cut {{
-            chain in {{ type filter hook input priority 0; policy drop; {spared[0]} }}
-            chain out {{ type filter hook output priority 0; policy drop; {spared[1]} }}
+            chain in {{ type filter hook input priority 0; policy drop; {spared[0]} {answer} }}
+            chain out {{ type filter hook output priority 0; policy drop; {spared[1]} {answers} }}
         }}"""
         with open(f"/proc/{self.pid}/ns/net") as network:
             nft = ["nsenter", f"--net=/proc/{os.getpid()}/fd/{network.fileno()}", "nft"]

@@ -94,9 +94,18 @@ def test_the_network_policy_lets_the_copies_reach_each_other_and_nobody_else_sen
         for rule in find(objects, "NetworkPolicy")["spec"]["ingress"]
         for port in rule["ports"]
     }
-    assert peers.keys() == {(6379, "TCP"), (6380, "TCP"), (6380, "UDP")}
+    assert peers.keys() == {(6379, "TCP"), (6380, "TCP"), (6380, "UDP"), (6381, "TCP"), (6381, "UDP")}
     assert all(selector.items() <= labels.items() for (selector,) in peers.values())
-    assert peers[6380, "UDP"][0]["app.kubernetes.io/component"] == "cache"
+    for port in [(6380, "UDP"), (6381, "TCP"), (6381, "UDP")]:
+        assert peers[port][0]["app.kubernetes.io/component"] == "cache"
+
+
+@pytest.mark.parametrize(("memory", "given", "seconds"), [("512Mi", None, 408), ("32Gi", None, 7172), ("1Gi", 0, 0)])
+def test_the_last_good_copy_waits_as_long_as_a_new_one_needs(memory, given, seconds):
+    values = {"standbys": 1, "resources": {"limits": {"memory": memory}}, "config": {"failover-timeout": given}}
+    pod = pod_of(find(render(values), "StatefulSet"))["spec"]
+    assert f"--failover-timeout={seconds}" in pod["containers"][0]["args"]
+    assert pod["terminationGracePeriodSeconds"] == seconds + 30
 
 
 @pytest.mark.parametrize(("cpu", "memory", "seconds"), [(4, "8Gi", 460), ("100m", "64Mi", 64), (0.5, 10**9, 130)])

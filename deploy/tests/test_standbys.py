@@ -1,6 +1,7 @@
 """Standbys on a real kubelet, under writing clients.
 
-Pauses are printed (`-s`) and not asserted, since they depend on the machine's load. EVENTS=n adds that many at random.
+Pauses are printed (`-s`) and not asserted, since they depend on the machine's load. EVENTS=n adds that many at random,
+and SEED=n repeats their order.
 """
 
 import collections
@@ -16,7 +17,7 @@ import pytest
 import redis
 from node import NO_RETRY, Release, api_server_down, frozen, manifest
 from support import DEPLOY, certificate, eventually, fill, http_status, pipelined, run, template
-from writers import assert_unharmed, never_two_primaries, writing
+from writers import assert_unharmed, ioredis, never_two_primaries, redis_py, writing
 
 RELEASED = "4ebe298"
 KEYS = range(20_000)
@@ -82,20 +83,38 @@ def delete_all(release, *_):
     release.kubectl("delete", "pods", "--selector=app.kubernetes.io/component=cache")
 
 
-def killing(index):
-    def kill(release, *pods):
-        pod = pods[index]
-        pod.kill()
-        restarts = {pod.name: pod.status["restartCount"] + 1}
-        eventually(lambda: any(restarts.get(it.name) == it.status["restartCount"] for it in release.pods()), pause=0.5)
+def restarting(index, number):
+    """The signal must end the process: SIGKILL by itself, and SIGSTOP through the primary that takes its place."""
 
-    return kill
+    def event(release, *pods):
+        pod = pods[index]
+        os.kill(pod.pid, number)
+        restarts = {pod.name: pod.status["restartCount"] + 1}
+
+        def has_restarted():
+            return any(restarts.get(it.name) == it.status["restartCount"] for it in release.pods())
+
+        # The liveness probe would take longer.
+        eventually(has_restarted, 75, pause=0.5)
+
+    return event
 
 
 def lasting(index, fault, seconds=3):
     def event(_, *pods):
         with fault(pods[index]):
             time.sleep(seconds)
+
+    return event
+
+
+def isolating(**how):
+    """Until a second after the standby has taken over."""
+
+    def event(release, primary, _):
+        with primary.cut_off(**how):
+            eventually(lambda: holder(release) != primary.name)
+            time.sleep(1)
 
     return event
 
@@ -107,25 +126,28 @@ GENTLE = {
     "primary deleted": delete_primary,
     "standby deleted": delete_standby,
     "all deleted": delete_all,
-    "standby killed": killing(1),
+    "standby killed": restarting(1, signal.SIGKILL),
     "standby frozen": lasting(1, lambda pod: frozen(pod.pid)),
     "standby cut off": lasting(1, lambda pod: pod.cut_off()),
     "API server down": lasting(0, lambda _: api_server_down(), seconds=11),
 }
 CRASHES = {
-    "primary killed": killing(0),
-    "primary frozen": lasting(0, lambda pod: frozen(pod.pid)),
-    "primary cut off": lasting(0, lambda pod: pod.cut_off()),
-    "primary cut off but for its clients": lasting(0, lambda pod: pod.cut_off(but="clients")),
+    "primary killed": restarting(0, signal.SIGKILL),
+    "primary frozen": restarting(0, signal.SIGSTOP),
+    "primary cut off": isolating(),
+    "primary cut off but for its clients": isolating(but="clients"),
+    "primary rejects all but its clients": isolating(but="clients", rejects=True),
 }
 
 
 def undergo(release, name):
     """Returns each client's longest pause."""
-    primary, standby = roles(release)
+    roles(release)
     with never_two_primaries(release), writing(release) as histories:
+        # The start of the clients may have held up a standby for long enough to be struck.
+        primary, standby = roles(release)
         (GENTLE | CRASHES)[name](release, primary, standby)
-        roles(release)
+        successor, _ = roles(release)
     with release.client() as client:
         assert_warm(client)
         lost = {writer: history.assert_only_a_tail_is_lost(client) for writer, history in histories.items()}
@@ -134,7 +156,7 @@ def undergo(release, name):
     print(f"\n{name}: longest pauses {pauses}, lost {lost}, failed {failures}")
     assert histories["impatient"].confirmed
     if name in CRASHES:
-        assert holder(release) != primary.name
+        assert successor.name != primary.name
     else:
         assert not failures and not any(lost.values())
     return pauses
@@ -161,7 +183,9 @@ long = pytest.mark.skipif("LONG" not in os.environ, reason="it takes long")
 @pytest.mark.skipif("EVENTS" not in os.environ, reason="it takes long")
 def test_random_events(cache):
     pauses, problems = collections.defaultdict(list), []
-    for name in random.choices([*GENTLE | CRASHES], k=int(os.environ["EVENTS"])):
+    seed = int(os.environ.get("SEED", random.getrandbits(32)))
+    print(f"\nSEED={seed}")
+    for name in random.Random(seed).choices([*GENTLE | CRASHES], k=int(os.environ["EVENTS"])):
         try:
             for writer, pause in undergo(cache, name).items():
                 pauses[name, writer].append(pause)
@@ -174,11 +198,27 @@ def test_random_events(cache):
     assert not problems
 
 
+@long
+def test_clients_with_the_timeouts_of_the_manual_leave_a_primary_that_stays_cut_off(cache):
+    primary, _ = roles(cache)
+    clients = {
+        "redis-py with timeouts": redis_py(cache.client(socket_timeout=0.5, socket_connect_timeout=0.25)),
+        "ioredis with timeouts": ioredis(cache.address(), cache.password(), socketTimeout=1000, connectTimeout=250),
+    }
+    with writing(cache, **clients) as histories, primary.cut_off():
+        time.sleep(1)
+        counts = {name: len(histories[name].acknowledged) for name in [*clients, "redis-py"]}
+        eventually(lambda: all(len(histories[name].acknowledged) > count + 200 for name, count in counts.items()))
+    print({name: round(history.longest_pause(), 2) for name, history in histories.items()})
+    assert not any(histories[name].failures for name in clients)
+
+
 def test_a_primary_that_thaws_answers_nothing_and_closes_its_clients(cache):
     primary, _ = roles(cache)
     cache.client().set("key", "old")
     connections = [primary.client(port, **NO_RETRY).connection_pool.get_connection() for port in [6379, 6380] * 2]
-    with frozen(primary.pid):
+    # Its dismissal does not reach it.
+    with primary.cut_off(but="clients"), frozen(primary.pid):
         eventually(lambda: holder(cache) != primary.name)
         cache.client(socket_timeout=0.3).set("key", "new")
         for connection, command in zip(connections, [["GET", "key"]] * 2 + [["SET", "key", "stale"]] * 2, strict=True):

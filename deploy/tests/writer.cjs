@@ -1,10 +1,10 @@
-// Usage: writer.cjs HOST PASSWORD KEY
-// Sets one bit after another through ioredis with its defaults, and prints [bit, seconds, failure] for each.
+// Usage: writer.cjs HOST PASSWORD KEY OPTIONS
+// Sets one bit after another through ioredis with those options, as JSON, and prints [bit, seconds, failure] for each.
 const { setTimeout: sleep } = require("node:timers/promises");
 const Redis = require("ioredis");
 
-const [host, password, key] = process.argv.slice(2);
-const client = new Redis({ host, password });
+const [host, password, key, options] = process.argv.slice(2);
+const client = new Redis({ host, password, ...JSON.parse(options) });
 client.on("error", () => {});
 
 (async () => {

@@ -91,9 +91,9 @@ def redis_py(client, waits=False):
 
 
 @contextlib.contextmanager
-def ioredis(host, password):
+def ioredis(host, password, **options):
     history = History()
-    command = ["node", Path(__file__).with_name("writer.cjs"), host, password or "", history.key]
+    command = ["node", Path(__file__).with_name("writer.cjs"), host, password or "", history.key, json.dumps(options)]
 
     def read(lines):
         for bit, seconds, failure in map(json.loads, lines):
@@ -137,10 +137,10 @@ def never_two_primaries(release):
 
 
 @contextlib.contextmanager
-def writing(release, service="cache-ebbcache"):
+def writing(release, service="cache-ebbcache", **others):
     """Gives the histories by name. All write before the block begins, and again after it.
 
-    A default client waits long or for ever for a server that has gone silent. `impatient` does not.
+    A default client waits long or for ever for a server that is cut off. `impatient` does not.
     """
     address, login = release.address(service), release.credentials()
     timeouts = {"socket_timeout": 0.3, "socket_connect_timeout": 0.3, "retry": Retry(ConstantBackoff(0.02), 1000)}
@@ -149,7 +149,7 @@ def writing(release, service="cache-ebbcache"):
         "impatient": redis_py(redis.Redis(address, **login, **timeouts), waits=True),
     } | ({} if "ssl" in login else {"ioredis": ioredis(address, login["password"])})
     with contextlib.ExitStack() as stack:
-        histories = {name: stack.enter_context(writer) for name, writer in writers.items()}
+        histories = {name: stack.enter_context(writer) for name, writer in (writers | others).items()}
 
         def await_writes():
             counts = [(it, len(it.acknowledged)) for it in histories.values()]

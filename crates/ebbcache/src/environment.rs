@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use settings::{Named, SavePoint, Settings};
 
-use crate::{cgroup, metrics, snapshots, tls};
+use crate::{cgroup, metrics, snapshots, standbys, tls};
 
 /// What a derived `maxmemory` leaves of the container's limit: a share for connections and sockets, and a fixed part
 /// for the program's code. `tests/pressure` measures how much of it is used.
@@ -52,7 +52,10 @@ impl Environment {
         let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let open_files = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-        let reserved = SPARE_DESCRIPTORS + DESCRIPTORS_PER_SHARD * shards + metrics::descriptors(settings);
+        let reserved = SPARE_DESCRIPTORS
+            + DESCRIPTORS_PER_SHARD * shards
+            + metrics::descriptors(settings)
+            + standbys::descriptors(settings);
         Self {
             cgroup_limit: Mutex::new(limit),
             ceiling: Mutex::default(),

@@ -8,6 +8,8 @@
 //!   silent or behind. So a healthy cache does not need the store at all.
 //! - A standby on record whose promise has run out writes itself in as primary. Of that write and a strike, only one
 //!   can succeed.
+//! - A promise to a process that is known to have ended binds nobody.
+//! - A new primary dismisses its predecessor. That kills one which is frozen in its term, and so frees its clients.
 //! - A primary with no standby on record renews the record, and stops serving before it lapses.
 //! - Members are processes, not pods, so one that has just started is on no record.
 //!

@@ -26,6 +26,8 @@ pub enum Message {
     Report(Report),
     /// The sender is able to take over with the data, so the receiver must not do so without.
     Objection,
+    /// The receiver's term, which had this epoch, is over. See [`Orders::dismissible`](crate::Orders::dismissible).
+    Dismissal(u32),
 }
 
 /// From the primary that its record names.

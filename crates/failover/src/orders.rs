@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::RunId;
+
 /// A place in a replication stream. Offsets compare only within one history.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
@@ -22,6 +24,8 @@ pub struct Facts {
     pub is_quiet: bool,
     /// The most bytes that this copy can hold.
     pub capacity: Option<u64>,
+    /// A process that has surely ended. All that it had sent here is applied.
+    pub ended: Option<RunId>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,6 +46,8 @@ pub struct Orders {
     pub duty: Duty,
     /// It must not answer as a primary from this time on.
     pub serves_until: Duration,
+    /// A dismissal with this epoch must kill the process, even while it is frozen.
+    pub dismissible: Option<u32>,
     pub holds_writes: bool,
     /// WAIT confirms a write only if there are such replicas, and all have it.
     pub required: Vec<IpAddr>,

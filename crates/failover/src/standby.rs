@@ -25,7 +25,7 @@ pub struct Bequest {
     pub claim: Option<Claim>,
     pub promised_until: Duration,
     pub history: Option<u64>,
-    /// The other copies of the record that it replaced.
+    /// The other copies of the record that it replaced, the primary first.
     pub peers: Vec<Member>,
 }
 
@@ -72,7 +72,7 @@ impl Standby {
         match message {
             Message::Beat(beat) => self.answer(cx, beat),
             Message::Report(report) if self.can_succeed(cx) => cx.send(&report.from, Message::Objection),
-            Message::Report(_) => {}
+            Message::Report(_) | Message::Dismissal(_) => {}
             Message::Objection => self.deferred = cx.now,
         }
     }
@@ -98,6 +98,12 @@ impl Standby {
         // After a freeze, others' silence says nothing of them.
         if away > PROMISE {
             self.deferred = cx.now;
+        }
+        if away > PROMISE / 2 {
+            self.promised_until = self.promised_until.max(cx.now + 3 * BEAT);
+        }
+        if self.last_beat.as_ref().is_some_and(|(beat, _)| Some(beat.stored.record.primary.run) == cx.facts.ended) {
+            self.promised_until = self.promised_until.min(cx.now);
         }
         let is_alone = self.beat_within(cx, PROMISE).is_none();
         if cx.now >= self.next_call {

@@ -228,8 +228,8 @@ settings! {
         failover_lease: Option<String> = "", Text, [START_ONLY];
         /// The Services that the primary points at itself.
         failover_services: Vec<String> = "", Words("names", is_address), [START_ONLY];
-        /// The port on which each copy answers for itself, and takes heartbeats by UDP.
-        failover_port: u16 = "6380", Integer(1, 65535), [START_ONLY];
+        /// The port on which each copy answers for itself, and takes heartbeats by UDP. The copies also use the next port.
+        failover_port: u16 = "6380", Integer(1, 65534), [START_ONLY];
         /// The most seconds after SIGTERM that a primary goes on serving while it has nobody to hand over to.
         failover_timeout: u64 = "60", Integer(0, INT_MAX);
     }

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use anyhow::Context;
 use engine::Engine;
-use failover::{Envelope, Node, Record, Reply};
+use failover::{Envelope, Member, Message, Node, Record, Reply, RunId};
 use kubernetes::{Api, Error, Lease};
-use tokio::net::UdpSocket;
+use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
+use super::lifeline::{self, Ports};
 use super::steering::Steering;
-use super::{Door, Relay, Standbys, View, adoption, routes};
+use super::{Door, Relay, Standbys, View, adoption, kill_switch, routes, second_port};
 use crate::process::Process;
 
 const MAX_MESSAGE: usize = 4 << 10;
@@ -24,6 +25,7 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 enum Event {
     Message(Box<Envelope>),
     Reply(Result<Reply, Error>),
+    Ended(RunId),
 }
 
 /// Logs a failure that repeats only once.
@@ -50,12 +52,14 @@ pub fn start(engine: &'static Engine, process: &'static Process) -> anyhow::Resu
     let relay = standbys.relay.get_or_init(|| Relay::new(runtime.handle().clone(), settings.maxclients));
     let steering = Steering::new(engine, process);
     runtime.spawn(routes::keep_routed(standbys, api, settings.failover_services.clone()));
+    runtime.spawn(lifeline::hold(TcpListener::from_std(standbys.lifelines.try_clone()?)?, standbys.me.run));
     let drive = async move {
         let origin = adoption::find_origin(engine, standbys, &lease).await;
         let node = Node::new(standbys.me.clone(), origin, engine.uptime());
         let (events, inbox) = mpsc::channel(MAX_WAITING_EVENTS);
         tokio::spawn(listen(socket, events.clone()));
-        let (complaints, leaves_by, is_disowned) = Default::default();
+        tokio::spawn(watch_primaries(engine, standbys, events.clone()));
+        let (complaints, leaves_by, is_disowned, ended, armed) = Default::default();
         let mut driver = Driver {
             engine,
             process,
@@ -68,6 +72,8 @@ pub fn start(engine: &'static Engine, process: &'static Process) -> anyhow::Resu
             complaints,
             leaves_by,
             is_disowned,
+            ended,
+            armed,
         };
         driver.run(inbox).await;
     };
@@ -85,6 +91,27 @@ async fn listen(socket: Arc<UdpSocket>, events: mpsc::Sender<Event>) {
     }
 }
 
+/// Keeps a lifeline to whichever other process is the primary.
+async fn watch_primaries(engine: &Engine, standbys: &Standbys, events: mpsc::Sender<Event>) {
+    let (mut views, me) = (standbys.subscribe(), &standbys.me);
+    let primary_in = |view: &View| view.record.as_ref().map(|record| record.primary.clone()).filter(|it| it != me);
+    loop {
+        let primary = primary_in(&views.borrow());
+        let report_end = async {
+            if let Some(Member { pod, address, run }) = &primary {
+                let (first, second) = (engine.settings().failover_port, second_port(&engine.settings()));
+                let ports = Ports { heartbeats: (*address, first).into(), lifelines: (*address, second).into() };
+                lifeline::await_end(*run, ports, me.address).await;
+                log::warn!("The process of the primary, {pod}, has ended");
+                _ = events.send(Event::Ended(*run)).await;
+            }
+            std::future::pending().await
+        };
+        futures_lite::future::or(async { _ = views.wait_for(|view| primary_in(view) != primary).await }, report_end)
+            .await;
+    }
+}
+
 struct Driver {
     engine: &'static Engine,
     process: &'static Process,
@@ -98,6 +125,10 @@ struct Driver {
     leaves_by: Option<Duration>,
     /// Its rights or its Service are gone, as after `helm uninstall`, so no other copy is going to take over.
     is_disowned: bool,
+    /// The last primary whose lifeline has shown its end.
+    ended: Option<RunId>,
+    /// The epoch for which the kill switch is.
+    armed: Option<u32>,
 }
 
 impl Driver {
@@ -108,6 +139,7 @@ impl Driver {
             match event {
                 Ok(Some(Event::Message(envelope))) => self.node.receive(*envelope),
                 Ok(Some(Event::Reply(reply))) => self.receive_reply(reply),
+                Ok(Some(Event::Ended(run))) => self.ended = Some(run),
                 _ => continue,
             }
             self.advance();
@@ -129,8 +161,13 @@ impl Driver {
                 self.node.give_up();
             }
         }
-        self.node.advance(now, self.steering.facts());
+        self.node.advance(now, self.steering.facts(self.ended));
         let (orders, before) = (self.node.orders(), self.standbys.view().clone());
+        if std::mem::replace(&mut self.armed, orders.dismissible) != self.armed
+            && let Err(error) = self.standbys.kill_switch.arm(self.armed)
+        {
+            log::warn!("Cannot set the kill switch: {error}");
+        }
         if before.door == Door::Open {
             self.relay.note_need();
         }
@@ -144,9 +181,12 @@ impl Driver {
             self.process.wake_main();
         }
         for envelope in self.node.take_messages() {
-            let bytes = serde_json::to_vec(&envelope).expect("it has no map");
+            let (bytes, port) = match envelope.message {
+                Message::Dismissal(epoch) => (kill_switch::trigger(envelope.to, epoch), second_port(&settings)),
+                _ => (serde_json::to_vec(&envelope).expect("it has no map"), settings.failover_port),
+            };
             // One that is not sent is like one that is lost.
-            _ = self.standbys.heartbeats.send_to(&bytes, (envelope.address, settings.failover_port));
+            _ = self.standbys.heartbeats.send_to(&bytes, (envelope.address, port));
         }
         if let Some(request) = self.node.take_request() {
             let (lease, events) = (self.lease.clone(), self.events.clone());

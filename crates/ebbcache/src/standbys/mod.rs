@@ -2,15 +2,17 @@
 //!
 //! The server then has two TCP ports. Services for writes lead to the usual one, where only the primary serves and any
 //! other copy relays to it. On `failover-port` each copy answers for itself, to readers and to standbys. The heartbeats
-//! use that number too, over UDP.
+//! use that number too, over UDP. The next number is for lifelines over TCP, and for the kill switch over UDP.
 
 mod adoption;
 mod driver;
+mod kill_switch;
+mod lifeline;
 mod relay;
 mod routes;
 mod steering;
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,6 +20,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Context;
 use engine::Peer;
 use failover::{Member, Record, RunId};
+use kill_switch::KillSwitch;
 use relay::Relay;
 use settings::Settings;
 use tokio::sync::watch;
@@ -59,9 +62,21 @@ pub struct Standbys {
     me: Member,
     lease: String,
     heartbeats: UdpSocket,
+    lifelines: TcpListener,
+    kill_switch: KillSwitch,
     view: watch::Sender<View>,
     is_leaving: AtomicBool,
     relay: OnceLock<Relay>,
+}
+
+/// The most descriptors that it holds, besides those of relayed clients.
+pub fn descriptors(settings: &Settings) -> usize {
+    if settings.failover_lease.is_some() { lifeline::MAX_LIFELINES + 8 } else { 0 }
+}
+
+/// For lifelines and the kill switch.
+fn second_port(settings: &Settings) -> u16 {
+    settings.failover_port + 1
 }
 
 impl Standbys {
@@ -75,8 +90,13 @@ impl Standbys {
         heartbeats.set_nonblocking(true)?;
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let me = Member { pod: host.split('.').take(1).collect(), address, run: RunId(rand::random()) };
+        let second = SocketAddr::new(address, second_port(settings));
+        let failure = || format!("cannot listen on {second}, the port after failover-port");
+        let lifelines = TcpListener::bind(second).with_context(failure)?;
+        lifelines.set_nonblocking(true)?;
+        let kill_switch = KillSwitch::open(second, me.run, libc::SIGKILL).with_context(failure)?;
         let (view, is_leaving, relay) = Default::default();
-        Ok(Some(Self { me, lease, heartbeats, view, is_leaving, relay }))
+        Ok(Some(Self { me, lease, heartbeats, lifelines, kill_switch, view, is_leaving, relay }))
     }
 
     /// The name of the cache.

@@ -3,8 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use engine::{Engine, Peer};
-use failover::{Duty, Facts, Orders, Position};
+use engine::{Engine, LinkState, Peer};
+use failover::{Duty, Facts, Orders, Position, RunId};
 use settings::{Address, Settings};
 use store::Policy;
 
@@ -63,7 +63,7 @@ impl Steering {
         Self { engine, process, obeyed, promotion, holds_writes, suspense_ends, last_change, last_sweep }
     }
 
-    pub fn facts(&mut self) -> Facts {
+    pub fn facts(&mut self, ended: Option<RunId>) -> Facts {
         let (status, settings) = (self.engine.replication().status(), self.engine.settings());
         if self.promotion == Promotion::Promoting && status.is_settled {
             self.promotion = Promotion::Done;
@@ -71,6 +71,8 @@ impl Steering {
         let history = status.id.as_bytes().iter().fold(0, |sum: u64, &digit| sum.rotate_left(5) ^ u64::from(digit));
         let position = Position { history, offset: status.offset };
         Facts {
+            // The link stays up until all that came over it is applied.
+            ended: ended.filter(|_| status.link.as_ref().is_none_or(|link| link.state != LinkState::Connected)),
             position: status.link.is_none_or(|link| link.has_synced).then_some(position),
             is_promoted: self.promotion == Promotion::Done,
             is_quiet: status.is_quiet,

@@ -14,6 +14,8 @@ use crate::{BEAT, Duty, LAPSE, Member, Message, Orders, RENEWAL, Record, RunId, 
 /// Writes are held for no longer than this.
 const HANDOVER_LIMIT: Duration = Duration::from_millis(1500);
 const HANDOVER_RETRY: Duration = Duration::from_secs(3);
+/// A dismissal is repeated with this many beats, since it may be lost.
+const DISMISSALS: u32 = 10;
 
 enum Term {
     /// Its predecessor may still rely on its promise.
@@ -40,6 +42,8 @@ pub struct Primary {
     last_beat: Option<(Duration, bool)>,
     handover: Option<Handover>,
     next_handover: Duration,
+    predecessor: Option<Member>,
+    dismissals: u32,
 }
 
 fn record(cx: &Context) -> &Record {
@@ -49,8 +53,9 @@ fn record(cx: &Context) -> &Record {
 impl Primary {
     pub fn new(cx: &Context, bequest: Bequest) -> Self {
         let followers = bequest.peers.iter().map(|peer| Follower::new(peer.clone(), cx.now)).collect();
-        let (doubted, last_beat, handover, next_handover) = Default::default();
-        Self { term: Term::Pending(bequest), followers, doubted, last_beat, handover, next_handover }
+        let (predecessor, term) = (bequest.peers.first().cloned(), Term::Pending(bequest));
+        let (doubted, last_beat, handover, next_handover, dismissals) = Default::default();
+        Self { term, followers, doubted, last_beat, handover, next_handover, predecessor, dismissals }
     }
 
     /// Of the cache's data, if this process knows it.
@@ -200,6 +205,11 @@ impl Primary {
             cx.send(&follower.member, Message::Beat(beat));
         }
         self.followers.iter_mut().for_each(|follower| follower.note_beat(cx.now, position));
+        // Only now is it certain that the cache has no more use for the predecessor's data.
+        if let Some(predecessor) = self.predecessor.as_ref().filter(|_| is_serving && self.dismissals < DISMISSALS) {
+            cx.send(predecessor, Message::Dismissal(record(cx).epoch - 1));
+            self.dismissals += 1;
+        }
     }
 
     pub fn orders(&self, cx: &Context) -> Orders {
@@ -211,6 +221,8 @@ impl Primary {
         Orders {
             duty: if let Term::Begun { keeps_data } = self.term { Duty::Lead { keeps_data } } else { Duty::Wait },
             serves_until,
+            // One that is running sees its term end before the next begins, and closes its clients by itself.
+            dismissible: (cx.now < serves_until).then_some(record.epoch),
             holds_writes: self.handover.is_some(),
             required: if record.standbys.is_empty() { Vec::new() } else { required },
             capacity: self.followers.iter().filter(|it| !it.is_leaving).filter_map(|it| it.capacity).min(),

@@ -75,6 +75,49 @@ fn a_standby_takes_over_from_a_primary_that_is_killed_restarted_frozen_or_cut_of
 }
 
 #[test]
+fn a_standby_that_has_seen_its_primary_end_does_not_wait_out_its_promise() {
+    for lose in &LOSSES[..2] {
+        simulate(|world, primary, _| {
+            lose(world, primary);
+            world.run_until(seconds(0.25), |world| world.primary().is_some_and(|new| new != primary));
+        });
+    }
+}
+
+#[test]
+fn a_primary_is_dismissed_only_if_it_is_frozen_and_has_been_replaced() {
+    simulate(|world, primary, _| {
+        world.is_api_down = true;
+        world.process(primary).is_frozen = true;
+        world.run(seconds(5.0));
+        assert_eq!(world.dismissed, 0);
+        world.is_api_down = false;
+        world.run_until(seconds(5.0), |world| world.pods[primary].is_none());
+        heal(world);
+
+        let primary = world.primary().unwrap();
+        world.cuts.extend((0..world.pods.len()).chain([API]).map(|other| (primary, other)));
+        world.run(seconds(5.0));
+        heal(world);
+        assert_ne!(world.primary(), Some(primary));
+        assert_eq!((world.dismissed, world.wipes), (1, 0));
+    });
+}
+
+#[test]
+fn a_stall_of_all_copies_changes_no_role() {
+    simulate(|world, primary, _| {
+        for stall in [0.6, 0.95, 3.0] {
+            world.pods.iter_mut().flatten().for_each(|process| process.is_frozen = true);
+            world.run(seconds(stall));
+            heal(world);
+            world.run(seconds(2.0));
+            assert_eq!((world.primary(), world.dismissed), (Some(primary), 0));
+        }
+    });
+}
+
+#[test]
 fn losing_a_standby_holds_up_no_write() {
     for lose in LOSSES {
         simulate(|world, primary, standby| {
@@ -118,6 +161,7 @@ fn a_rollout_loses_no_acknowledged_write() {
             heal(world);
         }
         assert!(world.longest_pause < seconds(0.25), "{:?}", world.longest_pause);
+        assert_eq!(world.dismissed, 0);
     });
 }
 

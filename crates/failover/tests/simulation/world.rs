@@ -32,6 +32,9 @@ pub struct Process {
     /// With the time at which it arrives.
     reply: Option<(Duration, Reply)>,
     request_number: u64,
+    /// The primary to which it has a lifeline, and the last whose end that has shown.
+    lifeline: Option<Member>,
+    ended: Option<RunId>,
 }
 
 impl Process {
@@ -71,6 +74,8 @@ pub struct World {
     calm_since: Duration,
     /// How often all copies on record were lost.
     pub wipes: usize,
+    /// How many processes a dismissal has killed.
+    pub dismissed: usize,
     last_write: Duration,
     pub longest_pause: Duration,
 }
@@ -98,6 +103,7 @@ impl World {
             confirmed: Write::default(),
             calm_since: Duration::ZERO,
             wipes: 0,
+            dismissed: 0,
             last_write: Duration::ZERO,
             longest_pause: Duration::ZERO,
         };
@@ -125,6 +131,8 @@ impl World {
             leaves_by: None,
             reply: None,
             request_number: 0,
+            lifeline: None,
+            ended: None,
         });
     }
 
@@ -181,8 +189,10 @@ impl World {
         }
         self.serve_api();
         for pod in 0..self.pods.len() {
+            self.deliver_dismissals(pod);
             if self.pods[pod].as_ref().is_some_and(|process| !process.is_frozen) {
                 self.replicate(pod);
+                self.watch_lifeline(pod);
                 self.drive(pod);
                 self.primary();
             }
@@ -247,6 +257,39 @@ impl World {
         (self.confirmed, self.wipes) = (Write::default(), self.wipes + 1);
     }
 
+    /// The kernel does this, so the process may be frozen. Only one whose term is over may die of it.
+    fn deliver_dismissals(&mut self, pod: usize) {
+        let is_due = |(due, it): &mut (Duration, Envelope)| {
+            *due <= self.now && it.address == self.addresses[pod] && matches!(it.message, Message::Dismissal(_))
+        };
+        for (_, Envelope { to, message, .. }) in self.messages.extract_if(.., is_due).collect::<Vec<_>>() {
+            let Message::Dismissal(epoch) = message else { unreachable!() };
+            let is_hit = |it: &mut Process| it.member.run == to && it.orders.dismissible == Some(epoch);
+            if let Some(victim) = self.pods[pod].take_if(is_hit) {
+                let record = self.stored.as_ref().map(|stored| &stored.record);
+                assert!(record.is_none_or(|it| it.primary != victim.member && !it.standbys.contains(&victim.member)));
+                self.dismissed += 1;
+            }
+        }
+    }
+
+    /// It shows an end only if it was made before, and only while packets pass both ways.
+    fn watch_lifeline(&mut self, pod: usize) {
+        let process = self.pods[pod].as_ref().unwrap();
+        let Some(primary) = process.node.record().map(|record| record.primary.clone()) else { return };
+        let other = primary.pod.parse().unwrap();
+        if self.cuts.contains(&(pod, other)) || self.cuts.contains(&(other, pod)) || self.rng.random_bool(self.loss) {
+            return;
+        }
+        let is_running = self.processes().any(|(_, it)| it.member == primary);
+        let process = self.process(pod);
+        if is_running {
+            process.lifeline = Some(primary);
+        } else if process.lifeline.as_ref() == Some(&primary) {
+            process.ended = Some(primary.run);
+        }
+    }
+
     fn drive(&mut self, pod: usize) {
         let (now, address) = (self.now, self.addresses[pod]);
         let mail: Vec<_> = self.messages.extract_if(.., |(due, it)| *due <= now && it.address == address).collect();
@@ -275,6 +318,7 @@ impl World {
             is_promoted: process.leads(),
             is_quiet: process.orders.holds_writes,
             capacity: Some(100 + pod as u64),
+            ended: process.ended,
         };
         process.node.advance(process.clock(self.now), facts);
         let orders = process.node.orders();

@@ -96,7 +96,7 @@ enable-protected-configs: {pattern: "no|yes|local", hint: "it takes no, yes, loc
 events-per-io-thread: {pattern: ".*", hint: ""}
 extended-redis-compatibility: {pattern: ".*", hint: ""}
 failover-lease: {pattern: ".*", hint: "it takes text"}
-failover-port: {pattern: "[-+]?[0-9]+", hint: "it takes 1 to 65535"}
+failover-port: {pattern: "[-+]?[0-9]+", hint: "it takes 1 to 65534"}
 failover-services: {pattern: ".*", hint: "it takes names"}
 failover-timeout: {pattern: "[-+]?[0-9]+", hint: "it takes 0 or more"}
 gopher-enabled: {pattern: "no", hint: "there is no Gopher server"}

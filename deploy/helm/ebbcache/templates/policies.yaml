@@ -42,7 +42,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
     {{- if $hasStandbys }}
-    - ports: [{port: 6380, protocol: UDP}]
+    - ports: [{port: 6380, protocol: UDP}, {port: 6381}, {port: 6381, protocol: UDP}]
       from:
         - podSelector:
             matchLabels: {{- include "ebbcache.selector" $pods | nindent 14 }}

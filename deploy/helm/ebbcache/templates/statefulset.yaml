@@ -28,6 +28,10 @@ spec:
       {{- /* Left out, it would keep an earlier value, which the API server copies to the field's old name. */}}
       serviceAccountName: {{ include "ebbcache.serviceAccount" . | default "default" }}
       automountServiceAccountToken: {{ include "ebbcache.needsApi" . | empty | not }}
+      {{- if .Values.standbys }}
+      {{- /* A new primary can end a frozen one only if that is not the first process of its namespace. */}}
+      shareProcessNamespace: true
+      {{- end }}
       terminationGracePeriodSeconds: {{ include "ebbcache.gracePeriod" . }}
       {{- include "ebbcache.pod" . | nindent 6 }}
       {{- include "ebbcache.spread" (list . $selector) | nindent 6 }}
@@ -69,6 +73,8 @@ spec:
             {{- if .Values.standbys }}
             - {name: direct, containerPort: 6380}
             - {name: heartbeats, containerPort: 6380, protocol: UDP}
+            - {name: lifelines, containerPort: 6381}
+            - {name: kill-switch, containerPort: 6381, protocol: UDP}
             {{- end }}
             - {name: metrics, containerPort: 9121}
           resources: {{- toYaml .Values.resources | nindent 12 }}
