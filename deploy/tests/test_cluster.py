@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 import redis
 from node import NO_RETRY, NODE
-from support import DEPLOY, background, certificate, eventually, pipelined, run
+from support import DEPLOY, background, certificate, eventually, run
 
 HERE = Path(__file__).parent
 # crates/ebbcache/tests/apps/run builds it.
@@ -128,11 +128,11 @@ def test_it_grows_and_shrinks_under_every_client(release, tmp_path):
 
 def assert_no_upgrade_loses_keys(release):
     pods = {pod.listing["metadata"]["uid"] for pod in release.pods()}
+    pipeline = connect(release).pipeline()
+    for number in range(2400):
+        pipeline.set(f"large:{number}", "x" * 8000)
+    assert all(pipeline.execute())
     primary(release, 0).config_set("maxmemory-policy", "noeviction", "maxmemory", "16mb")
-    # In a slot of each of the other caches.
-    for cache in [1, 2]:
-        tag = primary(release, cache).randomkey().decode()
-        assert all(pipelined(primary(release, cache), [("SET", f"{{{tag}}}{n}", "x" * 8000) for n in range(1000)]))
     with pytest.raises(AssertionError, match="keeps its 3 caches .* cache 0 would get about"):
         release.deploy({"replicas": 1})
     with pytest.raises(AssertionError, match="first lower replicas to 1"):

@@ -249,10 +249,15 @@ def test_all_copies_answer_reads_and_show_their_role(cache):
     eventually(lambda: seen.add(redis.Redis(address, **login).role()[0]) or seen == {b"master", b"slave"})
     assert_warm(standby.client(6380))
     assert standby.client().role()[0] == b"master"
-    for pod, serves in [(primary, 1), (standby, 0)]:
+
+    def shows(pod, serves):
         series = run("busybox", "wget", "-qO-", f"http://{pod.address}:9121/metrics").splitlines()
-        assert f'ebbcache_failover_serving{{cache="cache-ebbcache-0"}} {serves}' in series
-        assert 'ebbcache_failover_standbys{cache="cache-ebbcache-0"} 1' in series
+        figures = {"serving": serves, "standbys": 1}
+        return all(
+            f'ebbcache_failover_{name}{{cache="cache-ebbcache-0"}} {it}' in series for name, it in figures.items()
+        )
+
+    eventually(lambda: shows(primary, 1) and shows(standby, 0))
 
 
 def test_rendering_again_leaves_the_service_with_the_primary(cache):

@@ -43,7 +43,8 @@ class History:
         assert not self.confirmed & {*lost}
         if lost:
             assert order[order.index(lost[0]) :][: len(lost)] == lost
-            assert self.acknowledged[lost[-1]] - self.acknowledged[lost[0]] < 1
+            # A standby may lag by 2 s, and its promise lasts for 1 s. The last answer may be read much later.
+            assert all(self.acknowledged[bit] - self.acknowledged[lost[0]] < 3 for bit in lost[:-1])
         return len(lost)
 
 
