@@ -44,6 +44,14 @@ def eventually(probe, seconds=60, pause=0.1):
     return result
 
 
+def assert_becomes(probe, expected):
+    found = []
+    try:
+        eventually(lambda: found.append(probe()) or found[-1] == expected)
+    except AssertionError:
+        raise AssertionError(f"{found[-1:]} has not become {expected}") from None
+
+
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -168,8 +168,13 @@ def test_an_in_place_resize_of_a_full_cache_ends_in_no_kill(release):
     (pod,) = release.pods()
     with release.client() as client:
         fill(client, 100 << 20)
-    crowd = [socket.create_connection((pod.address, 6379)) for _ in range(3)]
-    eventually(lambda: http_status(9121, "/readyz", pod.address) == 503)
+    crowd = []
+
+    def is_full():
+        crowd.append(socket.create_connection((pod.address, 6379)))
+        return http_status(9121, "/readyz", pod.address) == 503
+
+    eventually(is_full)
     assert http_status(9121, "/livez", pod.address) == 200
     for connection in crowd:
         connection.close()

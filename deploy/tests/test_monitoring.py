@@ -1,7 +1,11 @@
-"""The dashboard and the alerts against a real Prometheus that scrapes a server under load."""
+"""The dashboard and the alerts against a real Prometheus that scrapes a server under load.
+
+A scrape that is late counts as failed, and hides that server's series until the next. So every check waits.
+"""
 
 import json
 import math
+import os
 import re
 import time
 import urllib.parse
@@ -12,8 +16,10 @@ import redis
 import yaml
 from node import NO_RETRY
 from support import (
+    BINARY,
     CHART,
     DEPLOY,
+    assert_becomes,
     background,
     eventually,
     find,
@@ -25,7 +31,9 @@ from support import (
     write_files,
 )
 
-ALERTS = (CHART / "files/alerts.yaml").read_text()
+# The rules allow for the code of a release build, which is far smaller than that of a debug build.
+MARGIN = f"* 1.15 + 32 * 2^20 + {os.path.getsize(BINARY)}"
+ALERTS = (CHART / "files/alerts.yaml").read_text().replace("* 1.15 + 32 * 2^20", MARGIN)
 RULES = yaml.safe_load(ALERTS)["groups"][0]["rules"]
 DASHBOARD = json.loads((CHART / "files/dashboard.json").read_text())
 
@@ -39,6 +47,10 @@ def query(expression):
     for variable, value in {"$job": "ebbcache", "$instance": ".*", "$__rate_interval": "1m"}.items():
         expression = expression.replace(variable, value)
     return [float(series["value"][1]) for series in api("query", query=expression)["result"]]
+
+
+def assert_answers(expression):
+    assert_becomes(lambda: any(map(math.isfinite, query(expression))) and expression, expression)
 
 
 def alerts():
@@ -91,10 +103,10 @@ def prometheus(tmp_path_factory):
 def test_every_query_of_the_dashboard_gives_numbers(prometheus):
     for panel in DASHBOARD["panels"]:
         for target in panel["targets"]:
-            assert any(map(math.isfinite, query(target["expr"]))), target["expr"]
+            assert_answers(target["expr"])
     for variable in DASHBOARD["templating"]["list"][1:]:
         series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
-        assert query(f"count by ({label}) ({series}) unless on ({label}) vector(1)")
+        assert_answers(f"count by ({label}) ({series}) unless on ({label}) vector(1)")
 
 
 def test_each_trouble_raises_its_alert_and_health_raises_none(prometheus):
@@ -103,20 +115,19 @@ def test_each_trouble_raises_its_alert_and_health_raises_none(prometheus):
         "9122": ["MemoryFull", "NotReady", "DroppingClients"],
         "9124": ["Down"],
     }
-    time.sleep(1)
-    assert alerts() == {(f"Ebbcache{name}", port) for port in expected for name in expected[port]}
+    assert_becomes(alerts, {(f"Ebbcache{name}", port) for port in expected for name in expected[port]})
     assert [rule["health"] for rule in api("rules")["groups"][0]["rules"]] == ["ok"] * len(RULES)
     assert not any("error" in it["annotations"]["summary"] for it in api("alerts")["alerts"])
 
 
 @pytest.mark.parametrize(
     ("name", "threshold", "lowered"),
-    [("EbbcacheMemoryOverLimit", "* 1.15 + 32 * 2^20", "* 0.1"), ("EbbcacheExpiryLagging", "> 1", ">= 0")],
+    [("EbbcacheMemoryOverLimit", MARGIN, "* 0.1"), ("EbbcacheExpiryLagging", "> 1", ">= 0")],
+    ids=["memory", "expiry"],
 )
 def test_alerts_that_a_sound_server_never_raises_match_at_a_lower_threshold(prometheus, name, threshold, lowered):
     (expression,) = [rule["expr"] for rule in RULES if rule["alert"] == name]
-    assert not query(expression)
-    assert len(query(expression.replace(threshold, lowered))) == 3
+    assert_becomes(lambda: (len(query(expression.replace(threshold, lowered))), query(expression)), (3, []))
 
 
 @pytest.mark.parametrize(
