@@ -45,8 +45,9 @@ pub struct Context<'a> {
     /// Set by a command that found nothing and wants to be run again.
     pub wait: Option<Box<Wait>>,
     pub long_run_hook: Option<LongRunHook<'a>>,
-    /// Only on the thread that may wait for other servers.
     pub dialer: Option<&'a mut dyn Dialer>,
+    /// It runs on the thread that is there to [wait for other servers](crate::outbound).
+    pub is_outbound: bool,
     /// The buffer that holds the request, if it is very large.
     pub request: Option<&'a Bytes>,
     /// About how long the commands run with this context took.
@@ -82,6 +83,7 @@ impl<'a> Context<'a> {
             wait: None,
             long_run_hook: None,
             dialer: None,
+            is_outbound: false,
             request: None,
             elapsed: Duration::ZERO,
             last_end: None,

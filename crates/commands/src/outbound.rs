@@ -1,7 +1,10 @@
 //! Calls that wait for another server: MIGRATE, and a transaction that has it.
 //!
-//! No loop may wait for a socket. So the loop suspends the connection and queues the call for a thread of the host's. That
+//! A loop should not wait for a socket. So the loop suspends the connection and queues the call for a thread of the host's. That
 //! thread holds the call's shards from start to end, which keeps it atomic, and mails the reply.
+//!
+//! A script cannot be handed over halfway, and that thread has only a copy of the session. So a script, and a transaction
+//! that needs the real session, wait on their loop, as they would in Redis.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -10,6 +13,7 @@ use keyspace::{Keyspace, Lease, ShardSet};
 use parking_lot::{Condvar, Mutex};
 use resp::{Reply, Reservation, Urgency};
 use services::error::{Error, Result};
+use services::spec::Flags;
 use services::words::OwnedWords;
 use services::{Conditions, Env, Services};
 use settings::Address;
@@ -20,8 +24,8 @@ use crate::call::Call;
 use crate::context::Context;
 use crate::reach::Reach;
 use crate::server::Server;
-use crate::session::{Session, Suspension};
-use crate::table::Command;
+use crate::session::{Session, Suspension, Transaction};
+use crate::table::{Command, Handler};
 
 /// Another server, and what a new connection says to it first.
 #[derive(Clone, PartialEq, Eq)]
@@ -84,11 +88,14 @@ impl OutboundQueue {
     }
 }
 
-/// Queues the running command, which has changed nothing, to run again with a [`Dialer`].
+/// Whether a transaction has a command that waits, and none that could change the session.
+pub fn takes(transaction: &Transaction) -> bool {
+    let needs_session = |it: &Command| matches!(it.handler, Handler::Session(_)) && !it.is(Flags::OUTBOUND);
+    transaction.flags.contains(Flags::OUTBOUND) && !transaction.calls.iter().any(|call| needs_session(call.command))
+}
+
+/// Queues the running command, which has changed nothing, to run again on that thread.
 pub fn hand_over(cx: &mut Context, session: &mut Session, args: Args) -> Result<()> {
-    if cx.is_atomic {
-        return Err(Error::Message("this command cannot wait for another server here"));
-    }
     let (mut words, mut memory) = (OwnedWords::default(), cx.keys.env.local.reservation());
     words.extend([cx.command.name.as_bytes()].into_iter().chain(args));
     memory.set(words.size() + session.queued_bytes());
@@ -128,6 +135,7 @@ impl OutboundCall {
                 let keys = Keyspace::new(shards, env, session.caller());
                 let (mut cx, start) = (Context::new(server, keys, &mut reply, call.command), host.uptime());
                 cx.dialer = Some(dialer);
+                cx.is_outbound = true;
                 cx.set_urgency(Urgency::Committed);
                 cx.handle(Some(session), call).unwrap_or_else(|error| cx.fail(call.command, &error));
                 cx.record(call, host.uptime() - start, 1);

@@ -18,7 +18,9 @@ static WAITING_PARENT: Mutex<Option<(PipeWriter, File)>> = Mutex::new(None);
 /// Goes on in a new process, if the settings ask for that. There must be no other thread yet.
 pub fn detach(settings: &Settings) -> Result<()> {
     // systemd and a container's runtime take the end of the first process for the end of the service.
-    if !settings.daemonize || systemd::is_listening() || std::process::id() == 1 {
+    // A pod with standbys shares its process IDs among its containers, so there the first one has another ID than 1.
+    let is_first_in_container = std::process::id() == 1 || settings.failover_lease.is_some();
+    if !settings.daemonize || systemd::is_listening() || is_first_in_container {
         return Ok(());
     }
     let null = File::options().read(true).write(true).open("/dev/null").context("cannot open /dev/null")?;

@@ -69,9 +69,8 @@ fn serve(
                 .name("replica".into())
                 .stack_size(script::STACK_BYTES)
                 .spawn_scoped(scope, || replica::follow_primaries(engine))?;
-            thread::Builder::new()
-                .name("migrate".into())
-                .spawn_scoped(scope, || engine.serve_outbound_calls(&mut Targets::new(engine)))?;
+            engine.dial_with(|engine| Box::new(Targets::new(engine)));
+            thread::Builder::new().name("migrate".into()).spawn_scoped(scope, || engine.serve_outbound_calls())?;
             let (addresses, shards, backend) =
                 (process.listeners.lock().addresses(), settings.shards, process.backend.name());
             log::info!("Ready to accept connections on {addresses} (shards: {shards}, io-backend: {backend})");

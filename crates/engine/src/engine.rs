@@ -1,8 +1,8 @@
 //! The whole server, as its host sees it.
 
 use std::io::{self, Read, Seek, Write};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use commands::Server;
 use commands::replication::{Carrier, Replication, Spool, Transfer};
@@ -15,11 +15,13 @@ use settings::{LoadError, Settings};
 
 use crate::batch::PartRef;
 use crate::feeding::Outlets;
+use crate::outbound::NewDialer;
 
 pub struct Engine {
     pub(crate) server: Server,
     pub(crate) inboxes: Inboxes<PartRef>,
     pub(crate) outlets: Outlets,
+    pub(crate) new_dialer: OnceLock<NewDialer>,
 }
 
 impl Engine {
@@ -28,6 +30,7 @@ impl Engine {
         Self {
             inboxes: Inboxes::new(settings.shards),
             outlets: Outlets::default(),
+            new_dialer: OnceLock::new(),
             server: Server::new(settings, host, seed),
         }
     }

@@ -12,6 +12,7 @@ use services::{Conditions, Moment};
 use store::KeyHash;
 
 use crate::connection::{Connection, Eviction, Want};
+use crate::outbound::LazyDialer;
 use crate::runner::Runner;
 use crate::{memory, reclaim};
 
@@ -166,8 +167,10 @@ fn run(runner: &mut Runner, connection: &mut Connection, call: Call, hook: LongR
     let (server, services, home, session) =
         (&runner.engine.server, runner.services(), runner.home, &mut connection.session);
     services.observe(|| running(session, runner));
+    let mut dialer = LazyDialer::new(runner.engine);
     let mut cx = Context::new(server, runner.keyspace(session.caller()), &mut connection.reply, call.command);
     cx.long_run_hook = Some(hook);
+    cx.dialer = Some(&mut dialer);
     cx.request = connection.large_request.as_ref().map(|(request, _)| request);
     match cx.try_run(Some(session), call) {
         Ok(()) => {}

@@ -16,7 +16,7 @@ use crate::outbound::{self, ExchangeError, Target};
 
 declare! { Generic:
     /// Moves or copies keys to another server.
-    "migrate" -6 [WRITE DANGEROUS NOSCRIPT OUTBOUND] [READ_DELETE.parsed(key_positions)] => Session(migrate),
+    "migrate" -6 [WRITE DANGEROUS OUTBOUND] [READ_DELETE.parsed(key_positions)] => Session(migrate),
         is_secret: Some(is_credential);
 }
 
@@ -89,7 +89,7 @@ impl<'a> Request<'a> {
 
 fn migrate(cx: &mut Context, session: &mut Session, args: Args) -> Result<()> {
     let request = Request::parse(args.clone())?;
-    if cx.dialer.is_none() && request.keys.iter().any(|&key| cx.keys.peek_any(key).is_some()) {
+    if !cx.is_outbound && !cx.is_atomic && request.keys.iter().any(|&key| cx.keys.peek_any(key).is_some()) {
         return outbound::hand_over(cx, session, args);
     }
     let (mut rest, mut refusal, mut has_found_any) = (&request.keys[..], None, false);

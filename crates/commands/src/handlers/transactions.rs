@@ -43,8 +43,8 @@ fn reach_of_exec(reach: &mut Reach, session: &Session, _: Call) {
 
 fn exec(cx: &mut Context, session: &mut Session, args: Args) -> Result<()> {
     let transaction = session.transaction.as_ref().ok_or(Error::Message("EXEC without MULTI"))?;
-    if transaction.flags.contains(Flags::OUTBOUND) && !transaction.is_spoiled && cx.dialer.is_none() {
-        return exec_outbound(cx, session, args);
+    if outbound::takes(transaction) && !transaction.is_spoiled && !cx.is_outbound {
+        return outbound::hand_over(cx, session, args);
     }
     let is_stale = session.watches.iter().any(|(OwnedKey(db, name), (hash, watch))| {
         // Looking at a key removes or hides it if it has expired, and that is a change.
@@ -85,17 +85,6 @@ fn exec(cx: &mut Context, session: &mut Session, args: Args) -> Result<()> {
     }
     cx.set_urgency(urgency);
     Ok(())
-}
-
-/// It will run with a copy of the session, so nothing in it may change that.
-fn exec_outbound(cx: &mut Context, session: &mut Session, args: Args) -> Result<()> {
-    let mut commands = session.transaction.iter().flat_map(|it| it.calls.iter()).map(|call| call.command);
-    let obstacle = commands.find(|it| matches!(it.handler, Handler::Session(_)) && !it.is(Flags::OUTBOUND));
-    drop(commands);
-    let Some(obstacle) = obstacle else { return outbound::hand_over(cx, session, args) };
-    session.end_transaction();
-    let name = obstacle.name.to_uppercase();
-    Err(Error::text(format!("EXECABORT Transaction discarded because of: {name} cannot share one with MIGRATE")))
 }
 
 /// A transaction cannot wait for memory once it has begun. So unless its replies are sure to be small beside what is

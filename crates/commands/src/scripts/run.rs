@@ -17,6 +17,7 @@ use crate::admission::{self, Origin};
 use crate::args::Args;
 use crate::call::Call;
 use crate::context::{Context, LongRunHook};
+use crate::outbound::Dialer;
 use crate::routing::{self, CommonSlot};
 use crate::server::Server;
 use crate::session::Session;
@@ -90,6 +91,7 @@ pub fn run(cx: &mut Context, session: &mut Session, program: Program, words: Arg
         server: cx.server,
         keys: cx.keys.in_db(db),
         long_run_hook: cx.long_run_hook.as_mut().map(|hook| hook as _),
+        dialer: cx.dialer.as_mut().map(|dialer| &mut **dialer as _),
         told_time: &mut cx.told_time,
         is_read_only: flags.no_writes || cx.command.is(Flags::READONLY),
         lacks_memory: session.lacks_memory && !flags.allow_oom,
@@ -131,6 +133,7 @@ struct Bridge<'a> {
     keys: Keyspace<'a>,
     session: &'a mut Session,
     long_run_hook: Option<LongRunHook<'a>>,
+    dialer: Option<&'a mut dyn Dialer>,
     told_time: &'a mut Option<Duration>,
     is_read_only: bool,
     lacks_memory: bool,
@@ -202,6 +205,7 @@ impl script::Host for Bridge<'_> {
         let caller = Caller { protocol: reply.protocol, skips_replicas: self.skips_replicas, ..self.session.caller() };
         let mut cx = Context::new(self.server, Keyspace::new(self.keys.shards, env, caller), reply, command);
         cx.reply.swap_reservation(&mut self.reply_memory);
+        cx.dialer = self.dialer.as_mut().map(|dialer| &mut **dialer as _);
         (cx.is_atomic, cx.is_scripted, cx.told_time) = (true, true, *self.told_time);
         if let Err(error) = cx.try_run(Some(self.session), call) {
             cx.fail(command, &error);

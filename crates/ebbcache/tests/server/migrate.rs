@@ -109,6 +109,25 @@ fn it_runs_in_a_transaction() {
 }
 
 #[test]
+fn it_runs_in_a_script_and_beside_select() {
+    let (source, target, replica) = (start("--shards 3"), start(""), start(""));
+    let (mut client, port) = (source.client(), target.port().to_string());
+    fill(&mut client, "key", 20, 10);
+    follow(&replica, &source);
+    assert_copy(&replica, &source);
+    let migrate = "redis.call('MIGRATE', '127.0.0.1', ARGV[1], key, 0, 60000)";
+    let one = format!("local key = KEYS[1] return {migrate}");
+    assert_eq!(client.call(["EVAL", &one, "1", "key:0", &port]), Value::ok());
+    assert!(client.call(["EVAL_RO", &one, "1", "key:1", &port]).is_error());
+    client.call(["EVAL", &format!("for _, key in ipairs(redis.call('KEYS', '*')) do {migrate} end"), "0", &port]);
+    let migration = format!("MIGRATE 127.0.0.1 {port} other 0 60000");
+    let replies = client.pipeline(["MULTI", "SELECT 1", "SET other 1", &migration, "EXEC"].map(words));
+    assert_eq!(replies[4].to_string(), "[ +OK +OK +OK ]");
+    assert_eq!([contents(&source).len(), contents(&target).len()], [0, 21]);
+    assert_copy(&replica, &source);
+}
+
+#[test]
 fn it_keeps_to_the_rules_of_users_and_slots() {
     let (source, target) = (start("--cluster-enabled yes"), start(""));
     let (mut client, port) = (source.client(), target.port());

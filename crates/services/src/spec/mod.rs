@@ -39,7 +39,7 @@ bitflags::bitflags! {
         const ALL_SHARDS = 1 << 18;
         /// May take far more memory than its request, which it reserves with `Env::reserve`.
         const RESERVES = 1 << 19;
-        /// Waits for another server, and so runs on a thread that is no loop.
+        /// Waits for another server, and so runs on a thread that is no loop if it can.
         const OUTBOUND = 1 << 30;
         /// A script that may write. Room is made first, and the session notes whether there was none.
         const MAY_WRITE = 1 << 28;
