@@ -13,6 +13,8 @@ declare! { Stream:
     "xnack" -7 [WRITE FAST] [UPDATE.at(1)] => Data(xnack);
 }
 
+const BAD_COUNT: &str = "numids must be a positive integer";
+
 /// What becomes of an entry's count of deliveries.
 #[derive(Clone, Copy)]
 enum Recount {
@@ -35,7 +37,8 @@ fn xnack(cx: &mut Context, mut args: Args) -> Result<()> {
     while let Some(option) = args.option() {
         match &*option {
             b"IDS" if !args.is_empty() => {
-                let count = args.at_least(1, "numids must be a positive integer")?;
+                let count = args.at_least(1, BAD_COUNT)?;
+                i32::try_from(count).or(Err(Error::Message(BAD_COUNT)))?;
                 ids = Some(args.split(count).or(Err(Error::Message("number of IDs doesn't match numids")))?);
             }
             b"RETRYCOUNT" if !args.is_empty() => {
