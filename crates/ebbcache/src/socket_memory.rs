@@ -16,7 +16,7 @@ const MIN_BUFFER: usize = 256 << 10;
 /// Above what the kernel tunes a buffer to, so it stands for no limit.
 const MAX_BUFFER: usize = 1 << 30;
 /// What the kernel may hold for a client beyond the bytes in flight. With less, large replies take many more calls.
-const MAX_UNSENT: usize = 1 << 20;
+const MAX_UNSENT: usize = 4 << 20;
 /// A buffer grows by a few times the bytes that pass through it, so it is looked at well before it can be twice the limit.
 const LOOKS_PER_BUFFER: usize = 8;
 const MAX_BETWEEN_LOOKS: usize = 4 << 20;

@@ -31,7 +31,8 @@ use crate::feeding::Outlet;
 pub const HIGH_WATER: usize = 128 << 10;
 /// The most that one connection reads or writes before the others have their turn.
 const READ_QUANTUM: usize = 256 << 10;
-const WRITE_QUANTUM: usize = 4 << 20;
+/// The kernel takes longer for each byte of a call that is much larger or smaller.
+const WRITE_QUANTUM: usize = 1 << 20;
 /// The range of the number of requests that a connection may have in one batch.
 const FIRST_WINDOW: usize = 16;
 const MAX_WINDOW: usize = 1024;

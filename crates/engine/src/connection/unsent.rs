@@ -72,9 +72,13 @@ impl Unsent {
     pub fn send(&mut self, stream: &mut dyn Stream, quantum: usize) -> io::Result<(usize, bool)> {
         let mut total = 0;
         while !self.is_empty() && total < quantum {
-            let slices: SmallVec<[_; MAX_PIECES]> =
-                self.pieces.iter().take(MAX_PIECES).map(|(piece, _)| IoSlice::new(piece)).collect();
-            let (offered, sent) = (slices.iter().map(|slice| slice.len()).sum(), stream.send(&slices)?);
+            let (mut slices, mut offered) = (SmallVec::<[_; MAX_PIECES]>::new(), 0);
+            for (piece, _) in self.pieces.iter().take(MAX_PIECES) {
+                let len = piece.len().min(quantum - total - offered);
+                slices.extend((len > 0).then(|| IoSlice::new(&piece[..len])));
+                offered += len;
+            }
+            let sent = stream.send(&slices)?;
             drop(slices);
             self.discard(sent);
             total += sent;
