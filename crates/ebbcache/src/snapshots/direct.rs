@@ -14,6 +14,9 @@ use glommio::io::{DmaBuffer, DmaFile, DmaStreamReader, DmaStreamReaderBuilder, O
 use glommio::{LocalExecutor, LocalExecutorBuilder, Task};
 
 const BUFFER_LEN: usize = 256 << 10;
+/// Each write costs two wake-ups and a call to the device, so a cache that can spare the memory makes longer ones.
+const LONGEST_WRITE: usize = 1 << 20;
+const MEMORY_PER_BUFFER: usize = 512;
 /// How many buffers the disk may be working on.
 const IN_FLIGHT: usize = 4;
 /// glommio locks this much, the least that it can. Larger buffers come from the heap, whatever `ulimit -l` says.
@@ -78,10 +81,12 @@ struct Writing {
 }
 
 impl<'f> DirectWriter<'f> {
-    pub fn open(path: &Path, plain: &'f File) -> io::Result<Self> {
+    /// `maxmemory` is 0 if there is none.
+    pub fn open(path: &Path, plain: &'f File, maxmemory: usize) -> io::Result<Self> {
         let executor = executor()?;
         let direct = Rc::new(executor.run(OpenOptions::new().write(true).dma_open(path))?);
-        let buffer = direct.alloc_dma_buffer(BUFFER_LEN);
+        let share = if maxmemory == 0 { LONGEST_WRITE } else { maxmemory / MEMORY_PER_BUFFER };
+        let buffer = direct.alloc_dma_buffer(share.clamp(BUFFER_LEN, LONGEST_WRITE) / BUFFER_LEN * BUFFER_LEN);
         Ok(Self { direct: Some(direct), plain, buffer, filled: 0, offset: 0, writes: VecDeque::new(), executor })
     }
 
@@ -103,16 +108,16 @@ impl<'f> DirectWriter<'f> {
 
     fn submit(&mut self) -> io::Result<()> {
         let spare = if self.writes.len() >= IN_FLIGHT { self.complete()? } else { None };
-        let file = self.direct.clone().expect("it is open");
-        let next = spare.unwrap_or_else(|| file.alloc_dma_buffer(BUFFER_LEN));
+        let (file, len) = (self.direct.clone().expect("it is open"), self.buffer.len());
+        let next = spare.unwrap_or_else(|| file.alloc_dma_buffer(len));
         let (buffer, offset) = (Rc::new(std::mem::replace(&mut self.buffer, next)), self.offset);
         let bytes = buffer.clone();
-        let write = async move { file.write_rc_at(bytes, offset).await.is_ok_and(|len| len == BUFFER_LEN) };
+        let write = async move { file.write_rc_at(bytes, offset).await.is_ok_and(|written| written == len) };
         self.executor.run(async {
             self.writes.push_back(Writing { buffer, offset, is_whole: glommio::spawn_local(write) });
             yield_now().await;
         });
-        (self.filled, self.offset) = (0, offset + BUFFER_LEN as u64);
+        (self.filled, self.offset) = (0, offset + len as u64);
         Ok(())
     }
 }
@@ -128,10 +133,10 @@ impl Drop for DirectWriter<'_> {
 
 impl Write for DirectWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.filled == BUFFER_LEN {
+        if self.filled == self.buffer.len() {
             self.submit()?;
         }
-        let len = bytes.len().min(BUFFER_LEN - self.filled);
+        let len = bytes.len().min(self.buffer.len() - self.filled);
         self.buffer.as_bytes_mut()[self.filled..][..len].copy_from_slice(&bytes[..len]);
         self.filled += len;
         Ok(len)

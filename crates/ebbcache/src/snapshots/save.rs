@@ -32,7 +32,8 @@ pub fn serve_saves(engine: &'static Engine, backend: IoBackend) {
         }
         let (path, start) = (super::path(&engine.settings()), Instant::now());
         log::info!("Saving {} keys to {}", save.summary.keys(), path.display());
-        let outcome = write_file(&mut save, &path, backend).map_err(|error| format!("{error:#}"));
+        let outcome =
+            write_file(&mut save, &path, backend, engine.settings().maxmemory).map_err(|error| format!("{error:#}"));
         match &outcome {
             Ok(len) => log::info!("Saved {len} bytes in {:.3} seconds", start.elapsed().as_secs_f64()),
             Err(cause) => {
@@ -58,11 +59,11 @@ fn send_to_replicas(engine: &Engine, save: Save) {
 }
 
 /// Returns its length.
-fn write_file(save: &mut Save, path: &Path, backend: IoBackend) -> Result<u64> {
+fn write_file(save: &mut Save, path: &Path, backend: IoBackend, maxmemory: usize) -> Result<u64> {
     let directory = path.parent().expect("a file in `dir`");
     let mut temporary = Temporary::create(path)?;
     let context = format!("cannot write {}", temporary.path.display());
-    let written = match super::if_direct(backend, || DirectWriter::open(&temporary.path, &temporary.file)) {
+    let written = match super::if_direct(backend, || DirectWriter::open(&temporary.path, &temporary.file, maxmemory)) {
         Some(mut file) => write_chunks(save, &mut file, directory),
         None => write_chunks(save, &mut Uncached::new(&temporary.file), directory),
     };

@@ -329,7 +329,7 @@ impl Sink for Sender {
     fn send(&mut self, chunk: Chunk) {
         let pipe = &*self.pipe;
         let is_displaced = !pipe.inlets[self.shard.index()].is_walking.load(Relaxed);
-        let mut queue = pipe.queue.lock();
+        let (mut queue, is_frozen) = (pipe.queue.lock(), matches!(chunk, Chunk::Frozen(_)));
         match chunk {
             _ if queue.failure.is_some() => return,
             Chunk::Frozen(frozen) => {
@@ -344,7 +344,11 @@ impl Sink for Sender {
             }
         }
         drop(queue);
-        pipe.has_news.notify_one();
+        // Waking the writer costs more than a chunk does. The walk goes on until the window is full, so it will be woken.
+        let is_asked_for = pipe.inlets[self.shard.index()].must_flush.load(Relaxed);
+        if is_frozen || is_asked_for || pipe.ahead.load(Relaxed) >= pipe.window() / 4 {
+            pipe.has_news.notify_one();
+        }
         if is_displaced && pipe.displaced.is_overrun(0) {
             pipe.wait_while(&|| pipe.displaced.is_overrun(0));
         }
