@@ -51,7 +51,7 @@ impl<'p> Acceptor<'p> {
             }
             match self.poll.poll(&mut events, Some(HOUSEKEEPING)) {
                 Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error.into()),
-                _ if events.is_empty() => allocator::collapse_store_pages(),
+                _ if events.is_empty() && !self.engine.is_filling() => allocator::collapse_store_pages(),
                 _ => {}
             }
         }

@@ -272,8 +272,7 @@ impl Background {
 
 /// A loader grows the tables ahead of their keys.
 fn may_shrink_tables(env: &Env) -> bool {
-    let is_loading = env.services.conditions().contains(Conditions::LOADING) || env.services.is_importing();
-    env.settings.activerehashing && !is_loading
+    env.settings.activerehashing && !env.services.is_filling()
 }
 
 /// Takes steps on the loop's own shard until none is left or `limit` has passed, then reports. Returns the time taken.

@@ -87,6 +87,11 @@ impl Engine {
         self.report().unready_reason()
     }
 
+    /// Whether keys are arriving in bulk, so that chores had better wait.
+    pub fn is_filling(&self) -> bool {
+        self.services().is_filling()
+    }
+
     pub fn uptime(&self) -> std::time::Duration {
         self.services().host.uptime()
     }

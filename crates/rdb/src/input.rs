@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use crate::budget::Budget;
 use crate::error::{Fault, Result};
+use crate::format::prefix;
 use crate::source::Source;
 
 #[derive(Clone, Copy)]
@@ -15,6 +16,20 @@ impl<'a> Input<'a> {
         let Some((taken, rest)) = self.0.split_at_checked(len) else { return Err(Fault::Truncated) };
         self.0 = rest;
         Ok(taken)
+    }
+
+    /// The next string, if it is stored as it is and shorter than 16 KiB, as nearly all are.
+    #[inline(always)]
+    pub fn short_string(&mut self) -> Option<&'a [u8]> {
+        let (string, rest) = match *self.0 {
+            [len @ ..prefix::LENGTH_14, ref rest @ ..] => rest.split_at_checked(len.into())?,
+            [high @ prefix::LENGTH_14..prefix::LENGTH_32, low, ref rest @ ..] => {
+                rest.split_at_checked(u16::from_be_bytes([high - prefix::LENGTH_14, low]).into())?
+            }
+            _ => return None,
+        };
+        self.0 = rest;
+        Some(string)
     }
 
     /// A little-endian signed integer of one to eight bytes.

@@ -49,6 +49,13 @@ impl Block {
         key.map_err(|fault| self.error(frame, fault))
     }
 
+    /// The key and the value, where both are short strings that need no decoding.
+    #[inline(always)]
+    pub fn plain_pair(&self, frame: &Frame) -> Option<(&[u8], &[u8])> {
+        let mut input = Input(&self.bytes[frame.range.clone()]);
+        if frame.encoding == Encoding::String { Some((input.short_string()?, input.short_string()?)) } else { None }
+    }
+
     /// The value with its deadlines, or `None` for a collection that holds nothing unexpired.
     #[inline]
     pub fn record(&self, frame: &Frame, decoder: &Decoder) -> Result<Option<Record<'_>>, Error> {

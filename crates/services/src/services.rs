@@ -182,6 +182,11 @@ impl Services {
         self.cluster.as_ref().is_some_and(|cluster| cluster.is_importing())
     }
 
+    /// Whether keys are arriving in bulk: from a file, a primary or another cache.
+    pub fn is_filling(&self) -> bool {
+        self.conditions().contains(Conditions::LOADING) || self.is_importing()
+    }
+
     /// Whether no key may expire or be evicted. On a replica only its primary decides that.
     #[inline]
     pub fn keeps_keys(&self) -> bool {

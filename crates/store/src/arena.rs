@@ -12,6 +12,8 @@ pub(crate) const MAX_SLABS: usize = 1 << (32 - SLOT_BITS);
 const LARGEST_IN_SMALL_PAGE: usize = 512;
 /// A coarse class hands over to its fine classes once it has this many pages.
 const COARSE_PAGES: usize = 24;
+/// A class with this many pages has its next made resident at once. The unwritten part of one is then a small share.
+const POPULATED_PAGES: usize = 128;
 /// The first byte of a free slot. No entry begins with it.
 const FREE: u8 = 0xff;
 const NO_SLOT: u16 = u16::MAX;
@@ -146,6 +148,9 @@ impl Arena {
         }
         let class = &mut self.classes[class_index];
         let page = Page::new(if slot_size <= LARGEST_IN_SMALL_PAGE { PageSize::Small } else { PageSize::Large });
+        if class.slabs >= POPULATED_PAGES {
+            page.populate();
+        }
         let capacity = page.len() / slot_size;
         self.slabs[index as usize] = Slab {
             page,

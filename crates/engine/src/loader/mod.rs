@@ -15,7 +15,8 @@ use rdb::{Block, Decoder, Fault, Frame, Heading, LongRecord, Reader, Section};
 use replication::Position;
 use services::error::Error;
 use services::{Conditions, ShardId};
-use store::{Db, KeyHash, PREFETCHED, Record, Store, UnixMillis};
+use store::types::string::Str;
+use store::{Db, History, KeyHash, PREFETCHED, Record, Store, UnixMillis};
 
 use self::forecast::{Forecast, keys_fitting};
 use crate::cluster::{adopt_library, visit};
@@ -266,16 +267,12 @@ impl Part {
     ) -> Result<(), LoadError> {
         Store::prefetch(keys.iter().map(|(hash, frame)| (&shard.store, Db(frame.heading.db as u16), *hash)));
         for (hash, frame) in keys {
-            if let Some(record) = self.block.record(frame, decoder)? {
-                insert(
-                    shard,
-                    log,
-                    *hash,
-                    &self.block.key(frame)?,
-                    record,
-                    &frame.heading,
-                    self.block.offset_of(frame),
-                )?;
+            let (heading, offset) = (&frame.heading, self.block.offset_of(frame));
+            // A record of its own stays in registers, where one that may be anything is passed through memory.
+            if let Some((key, value)) = self.block.plain_pair(frame) {
+                insert(shard, log, *hash, key, Str::record(value).expiring(heading.deadline), heading, offset)?;
+            } else if let Some(record) = self.block.record(frame, decoder)? {
+                insert(shard, log, *hash, &self.block.key(frame)?, record, heading, offset)?;
             }
         }
         Ok(())
@@ -297,7 +294,9 @@ fn insert(
         return Err(rdb::Error { offset, fault: Fault::Damaged("a key comes twice") }.into());
     }
     let at = shard.load(db, keyspace::Key { name: key, hash }, record);
-    shard.store.set_history(at, history.idle_seconds, history.frequency);
+    if history != History::default() {
+        shard.store.set_history(at, history.idle_seconds, history.frequency);
+    }
     if let Some(log) = log {
         log_entry(log, keyspace::Key { name: key, hash }, &shard.store.entry(at));
     }

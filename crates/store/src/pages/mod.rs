@@ -94,6 +94,12 @@ impl Page {
         let start = NonNull::new(std::ptr::with_exposed_provenance_mut(address)).expect("a mapping is never at zero");
         Self { start, len: size as usize }
     }
+
+    /// Makes all of it resident in one call, which costs far less than a fault for each of the system's pages.
+    pub(crate) fn populate(&self) {
+        let start = self.start.as_ptr().expose_provenance();
+        pool::advise(start..start + self.len, libc::MADV_POPULATE_WRITE);
+    }
 }
 
 impl Default for Page {
