@@ -129,7 +129,7 @@ impl Loader {
         }
         let directive = Directive::find(name.as_bytes()).ok_or_else(|| LoadError::new(place, unknown(&name)))?;
         match arguments {
-            [] => return Err(fail("needs a value")),
+            [] if name != "save" => return Err(fail("needs a value")),
             [_, rest @ ..] if rest.iter().any(|word| word.starts_with(b"#")) => {
                 return Err(fail("a comment must stand on a line of its own"));
             }
@@ -138,8 +138,8 @@ impl Loader {
         }
         let mut value = arguments.join(&b' ');
         let shown = if directive.has(Traits::SECRET) { String::new() } else { format!(" (found `{}`)", brief(&value)) };
-        // Each `save` line adds to the schedule, and an empty one clears it.
-        if name == "save" && !value.is_empty() {
+        // Each `save` line adds to the schedule, and `save ""` clears it.
+        if name == "save" && (arguments.is_empty() || !value.is_empty()) {
             value = [directive.get(&self.settings).into_bytes(), value].join(&b' ');
         }
         directive.set(&mut self.settings, &value).map_err(|cause| fail(&(cause + &shown)))?;

@@ -59,7 +59,7 @@ fn every_name_is_unique_and_reads_back_what_it_shows() {
 fn values_are_typed() {
     let settings = parse(
         "maxmemory 2GB\nproto-max-bulk-len 5m\nmaxmemory-clients 5%\nunixsocketperm 770\nhz 9999\nlua-time-limit 7\n\
-         notify-keyspace-events Ex\nsave 900 1\nsave 60 5\nclient-output-buffer-limit normal 1kb 2 3\nrequirepass 'a b'",
+         notify-keyspace-events Ex\nsave 900 1\nsave\nsave 60 5\nclient-output-buffer-limit normal 1kb 2 3\nrequirepass 'a b'",
     );
     assert_eq!((settings.maxmemory, settings.proto_max_bulk_len), (2 << 30, 5_000_000));
     assert_eq!(settings.maxmemory_clients, MaxmemoryClients::Percent(5));
