@@ -201,3 +201,20 @@ fn sampling_can_be_turned_off_and_on() {
     client.run("GET absent");
     assert_eq!(client.info("keyspace_misses_never_written"), 1.0);
 }
+
+#[test]
+fn after_a_full_sync_the_figures_are_those_of_the_new_data() {
+    let (primary, replica) = (start("--shards 2"), start("--shards 3"));
+    let (mut source, mut client) = (primary.client(), replica.client());
+    fill(&mut source, "user", 3000, 100);
+    fill(&mut client, "stale", 5000, 1000);
+    assert_eq!(prefixes(&mut client).keys().collect::<Vec<_>>(), ["stale:"]);
+    testkit::replication::follow(&replica, &primary);
+    testkit::replication::catch_up(&replica, &primary);
+
+    assert_eq!(client.run("INFO keysizes"), source.run("INFO keysizes"));
+    assert_eq!(prefixes(&mut client)["user:"]["keys"].integer(), 3000);
+    assert!(prefixes(&mut client).get("stale:").is_none_or(|row| row["keys"].integer() == 0));
+    client.pipeline((0..5000).map(|key| words(format!("GET stale:{key}"))));
+    assert!(client.info("keyspace_misses_deleted") > 3500.0);
+}
