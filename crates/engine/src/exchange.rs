@@ -170,7 +170,7 @@ pub fn after_requests(
     let shown = show_activity(&connection, None);
     connection.send(&env, uptime);
     let feed_at = (connection.session.party == Party::Replica)
-        .then(|| feeding::feed(&runner.engine.outlets, &env, &mut connection, uptime))
+        .then(|| feeding::feed(runner.engine, &env, &mut connection, uptime))
         .flatten();
     if shown != (connection.last_active, connection.unsent()) {
         show_activity(&connection, Some(connection.unsent()));

@@ -15,6 +15,7 @@ use services::clients::ClientId;
 use services::{Conditions, Env, Flow, Services, ShardId, Stream, Token};
 
 use crate::connection::{Connection, Unsent};
+use crate::engine::Engine;
 
 const PORTION: usize = 128 << 10;
 const PORTIONS_PER_TURN: usize = 32;
@@ -114,7 +115,7 @@ impl Outlets {
 
 /// Sends as much as the socket takes. Returns the uptime at which the connection needs another turn, unless it is woken.
 #[inline(never)]
-pub fn feed(outlets: &Outlets, env: &Env, connection: &mut Connection, uptime: Duration) -> Option<Duration> {
+pub fn feed(engine: &Engine, env: &Env, connection: &mut Connection, uptime: Duration) -> Option<Duration> {
     let (services, id) = (env.services, connection.session.client.id);
     if connection.outlet.is_none() {
         // The replies to its earlier requests go first.
@@ -123,7 +124,7 @@ pub fn feed(outlets: &Outlets, env: &Env, connection: &mut Connection, uptime: D
             connection.is_dead |= next == Next::Abort;
             return None;
         }
-        connection.outlet = Some(outlets.open(connection));
+        connection.outlet = Some(engine.outlets.open(connection));
     }
     let mut outlet = connection.outlet.as_ref()?.lock();
     let (next, sent, is_drained) =
@@ -133,13 +134,13 @@ pub fn feed(outlets: &Outlets, env: &Env, connection: &mut Connection, uptime: D
     connection.is_dead |= next == Next::Abort;
     let is_stopping = services.conditions().contains(Conditions::STOPPING);
     connection.session.is_closing |=
-        next == Next::Finish || (is_stopping && has_all_it_will_get(env, id.0, is_drained, uptime));
+        next == Next::Finish || (is_stopping && has_all_it_will_get(engine, id.0, is_drained, uptime));
     if next == Next::AskAgain { Some(uptime) } else { is_stopping.then(|| uptime + STOPPING_RECHECK) }
 }
 
 /// A server that is stopping keeps a replica until no client is left to write, and it has acknowledged the last write.
-fn has_all_it_will_get(env: &Env, client: u64, is_drained: bool, uptime: Duration) -> bool {
-    let services = env.services;
+fn has_all_it_will_get(engine: &Engine, client: u64, is_drained: bool, uptime: Duration) -> bool {
+    let (services, may_ask) = (engine.services(), !engine.server.snapshots.is_stream_final());
     let connections = || services.loops.iter().map(|home| home.connections.load(Relaxed)).sum::<usize>();
     services.replicas.with_feed(&services.budget, |feed: &mut Feed| {
         let replicas = feed.replicas(uptime);
@@ -147,7 +148,10 @@ fn has_all_it_will_get(env: &Env, client: u64, is_drained: bool, uptime: Duratio
         if connections() > replicas.len() {
             return false;
         }
-        feed.request_acks();
+        // Unasked, it acknowledges within a second.
+        if may_ask {
+            feed.request_acks();
+        }
         is_drained && feed.has_sent_all(client) && (replica.is_mute || replica.acked >= feed.offset_to_await())
     })
 }

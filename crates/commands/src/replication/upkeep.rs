@@ -95,7 +95,8 @@ impl Replication<'_> {
         state.ticked_at = uptime;
         let is_past = |since: Duration, seconds| uptime.saturating_sub(since).as_secs() >= seconds;
         // The offset must stand still for a failover, and for the last snapshot.
-        let may_ping = !self.services.conditions().intersects(Conditions::PAUSED | Conditions::STOPPING);
+        let may_ping = !self.services.conditions().intersects(Conditions::PAUSED | Conditions::STOPPING)
+            && !self.server.snapshots.is_stream_final();
         self.with_feed(|feed| {
             feed.tick(uptime);
             if !feed.has_replicas() {

@@ -111,6 +111,9 @@ impl Snapshots {
             Purpose::Sync(format) => feed.begin_transfer(format, services.host.uptime()),
             _ => feed.position(),
         });
+        if let (Purpose::Shutdown(_), Some(position)) = (&purpose, position) {
+            state.shutdown.offset = position.offset;
+        }
         summary.fields.extend(position.into_iter().flat_map(Position::fields));
         summary.is_for_valkey = matches!(purpose, Purpose::Sync(Format { is_for_valkey: true, .. }));
         state.status.saves += u64::from(!matches!(purpose, Purpose::Sync(_)));

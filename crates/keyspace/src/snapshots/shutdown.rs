@@ -3,6 +3,7 @@
 //! By then it is too late to go on serving if the disk fails. So SHUTDOWN first saves while the server still runs, and
 //! that snapshot is the last one unless something changes after it.
 
+use replication::Feed;
 use services::{Conditions, Env};
 
 use super::{Purpose, Running, Snapshots};
@@ -13,6 +14,8 @@ pub struct Shutdown {
     pub saves: Option<bool>,
     /// SHUTDOWN's own snapshot succeeded.
     pub has_saved: bool,
+    /// How far the replication stream was at its instant.
+    pub offset: u64,
     /// No more snapshots will be taken.
     pub is_over: bool,
     pub drained_loops: usize,
@@ -44,7 +47,10 @@ impl Snapshots {
         if shutdown.is_over || (saves && shutdown.drained_loops < services.shard_count()) {
             return if shutdown.is_over { Stopping::End } else { Stopping::Wait };
         }
-        let is_saved = shutdown.has_begun_last || (shutdown.has_saved && changes == state.saved_changes);
+        // Replicas that are past the file's place in the stream could not resume after a restart.
+        let has_streamed = services.replicas.is_logging() && services.replicas.look(Feed::offset) != shutdown.offset;
+        let is_saved =
+            shutdown.has_begun_last || (shutdown.has_saved && changes == state.saved_changes && !has_streamed);
         match &state.running {
             Some(Running { purpose: Purpose::Last, .. }) => {}
             Some(_) if saves => self.pipe.abandon("the shutdown takes a newer one"),
@@ -57,6 +63,12 @@ impl Snapshots {
             }
         }
         if state.shutdown.is_over { Stopping::End } else { Stopping::Wait }
+    }
+
+    /// Whether SHUTDOWN's snapshot has begun, so that any addition to the replication stream would call for another.
+    pub fn is_stream_final(&self) -> bool {
+        let state = self.state.lock();
+        state.shutdown.has_saved || matches!(state.running, Some(Running { purpose: Purpose::Shutdown(_), .. }))
     }
 
     /// Overrides the schedule's say in whether the server saves as it stops.

@@ -80,6 +80,24 @@ fn either_end_resumes_after_a_restart() {
     wait_until("it is removed", || field(&replica, "db5").starts_with("keys=1,"));
     assert_copy(&replica, &primary);
     assert_eq!(syncs(&primary), ["0", "1"]);
+
+    // SHUTDOWN saves while the stream is still open. A message is in that, though it changes no key.
+    for is_published in [false, true] {
+        let (mut client, mut other) = (primary.client(), primary.client());
+        client.run("INCR k");
+        client.send(["SHUTDOWN"]);
+        while is_published
+            && other
+                .try_send_raw("PUBLISH news late\r\n")
+                .and_then(|()| other.try_read())
+                .is_ok_and(|it| it != Value::Closed)
+        {}
+        assert!(primary.wait_exit().success());
+        primary.respawn();
+        primary.wait_ready();
+        assert_copy(&replica, &primary);
+        assert_eq!(syncs(&primary), ["0", "1"]);
+    }
 }
 
 #[test]
