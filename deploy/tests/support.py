@@ -11,12 +11,14 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+import pytest
 import redis
 import yaml
 
 DEPLOY = Path(__file__).resolve().parent.parent
 CHART = DEPLOY / "helm/ebbcache"
 BINARY = os.environ["EBBCACHE"]
+long = pytest.mark.skipif("LONG" not in os.environ, reason="it takes long")
 
 
 def run(*command, **options):

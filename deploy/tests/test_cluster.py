@@ -16,8 +16,8 @@ from pathlib import Path
 
 import pytest
 import redis
-from node import NO_RETRY, NODE
-from support import DEPLOY, background, certificate, eventually, run
+from node import NO_RETRY, NODE, frozen
+from support import DEPLOY, background, certificate, eventually, long, run
 
 HERE = Path(__file__).parent
 # crates/ebbcache/tests/apps/run builds it.
@@ -140,6 +140,23 @@ def assert_no_upgrade_loses_keys(release):
     release.deploy({"cluster": {"enabled": True}, "replicas": 3}, "--no-hooks")
     settle(release, 3)
     assert pods == {pod.listing["metadata"]["uid"] for pod in release.pods()}
+    assert_whole(connect(release))
+
+
+@long
+def test_a_cache_that_is_down_is_not_removed_and_a_rollback_empties_it(release):
+    release.deploy({"cluster": {"enabled": True}, "replicas": 2, "config": {"maxmemory-policy": "noeviction"}})
+    fill(connect(release))
+    release.deploy({"replicas": 3})
+    settle(release, 3)
+    (last,) = [pod for pod in release.pods() if pod.name == "cache-ebbcache-c2-0"]
+    with frozen(last.pid), pytest.raises(AssertionError, match=f"keeps its 3 caches .* {last.name} .* is down"):
+        release.deploy({"replicas": 2})
+    assert_whole(connect(release))
+
+    release.helm("rollback", "cache", 1)
+    assert not cluster_map(release)["caches"].get("2", {}).get("slots")
+    settle(release, 2)
     assert_whole(connect(release))
 
 

@@ -16,7 +16,7 @@ import traceback
 import pytest
 import redis
 from node import NO_RETRY, Release, api_server_down, frozen, manifest
-from support import DEPLOY, certificate, eventually, fill, http_status, pipelined, run, template
+from support import DEPLOY, certificate, eventually, fill, http_status, long, pipelined, run, template
 from writers import assert_unharmed, ioredis, never_two_primaries, redis_py, writing
 
 RELEASED = "4ebe298"
@@ -175,9 +175,6 @@ def cache():
 @pytest.mark.parametrize("name", GENTLE | CRASHES)
 def test_the_cache_stays_warm_through(cache, name):
     undergo(cache, name)
-
-
-long = pytest.mark.skipif("LONG" not in os.environ, reason="it takes long")
 
 
 @pytest.mark.skipif("EVENTS" not in os.environ, reason="it takes long")
