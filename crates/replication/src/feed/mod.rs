@@ -362,12 +362,17 @@ impl Feed {
         self.syncs.sent_bytes += given as u64;
         replica.is_catching_up &= !(is_online && replica.sent == self.backlog.end());
         replica.is_idle = replica.queue.is_empty() && !(is_online && replica.sent < self.backlog.end());
-        match replica.stage {
+        let next = match replica.stage {
             Stage::Dropped => Next::Abort,
             _ if !replica.is_idle => Next::AskAgain,
             Stage::Done => Next::Finish,
             _ => Next::Wait,
+        };
+        // Clients may be waiting for this memory, and then no write comes to free it.
+        if given > 0 && self.memory().lag > 0 {
+            self.trim();
         }
+        next
     }
 
     /// Gives a replica's connection a turn.

@@ -70,8 +70,7 @@ fn replicas_that_lag_share_one_backlog_until_there_is_no_memory_for_it() {
     assert_eq!(read(&mut feed, 0).1, Next::Wait);
     write(&mut feed, 400_000);
     assert_eq!([0, 1, 2].map(|client| read(&mut feed, client).1), [Next::Wait, Next::Abort, Next::Abort]);
-    feed.tick(NOW);
-    assert_eq!(feed.memory().lag, 0);
+    assert_eq!(feed.memory().lag, 0, "what has been sent is freed at once");
 }
 
 #[test]

@@ -199,9 +199,18 @@ impl Queue {
             }
         };
         let (more_claim, room) = (claim - before.claim, self.pool.room.load(Relaxed));
+        let left = free + (total - before.bytes) - wanted - more_claim.min(room.max(0));
+        let overdraft = self.pool.overdraft.load(Relaxed);
         // Memory past this is in buffers that are draining, or with clients that will be closed.
-        let is_sound = free + (total - before.bytes) - wanted - more_claim.min(room.max(0))
-            >= -self.pool.overdraft.load(Relaxed) / 2;
+        let least = -overdraft / 2;
+        // Unless it is with the waiters, because the room has shrunk since they got it. Then only a loan gets it back, and
+        // may be made out of what loans leave of the overdraft.
+        let is_with_waiters = || {
+            let held_by_all: usize = state.waiters.values().map(|it| it.need.held).sum();
+            loans == state.idle_loans && left + (held_by_all - held) as isize >= least
+        };
+        let is_sound =
+            left >= least || (may_borrow && left + overdraft - (others + total - claim) >= least && is_with_waiters());
         let is_stuck = loans == state.idle_loans && waited.min(now.saturating_sub(state.moved_at)) > DEADLOCK;
         // One that holds nothing could not end a deadlock by being refused, so it goes ahead.
         match may_borrow && (is_sound || (is_stuck && held <= SMALL)) {
