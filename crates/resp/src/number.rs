@@ -97,7 +97,13 @@ impl DoubleText {
     }
 
     fn push_shortest(&mut self, magnitude: f64) {
-        let (digits, scale) = shortest_decimal(magnitude);
+        let mut shortest = ryu::Buffer::new();
+        let shortest = shortest.format_finite(magnitude);
+        // Here Redis's layout is the usual one.
+        if (1e-3..1e4).contains(&magnitude) {
+            return self.push(shortest.as_bytes());
+        }
+        let (digits, scale) = split_decimal(shortest);
         let mut buffer = itoa::Buffer::new();
         let digits = buffer.format(digits).as_bytes();
         let count = digits.len() as i32;
@@ -123,10 +129,8 @@ impl DoubleText {
     }
 }
 
-/// Splits a positive double into digits without trailing zeros and the power of ten that scales them.
-fn shortest_decimal(magnitude: f64) -> (u64, i32) {
-    let mut buffer = ryu::Buffer::new();
-    let text = buffer.format_finite(magnitude);
+/// Splits a positive number into digits without trailing zeros and the power of ten that scales them.
+fn split_decimal(text: &str) -> (u64, i32) {
     let (mantissa, exponent) = text.split_once('e').unwrap_or((text, "0"));
     let decimals = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len());
     let mut digits = mantissa.bytes().filter(u8::is_ascii_digit).fold(0, |sum, byte| sum * 10 + u64::from(byte - b'0'));

@@ -9,6 +9,8 @@ use crate::reservation::{Reservation, Urgency};
 const FIRST_CAPACITY: usize = 256;
 /// Room for what ends a large value, which would otherwise double the buffer.
 const SLACK: usize = 64;
+/// A string up to this long is written in one piece, without a call of `memcpy`.
+const SHORT: usize = 32;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
@@ -121,7 +123,29 @@ impl Reply {
 
     #[inline]
     pub fn bulk(&mut self, value: impl AsRef<[u8]>) {
-        let value = value.as_ref();
+        self.bulk_bytes(value.as_ref());
+    }
+
+    #[inline]
+    fn bulk_bytes(&mut self, value: &[u8]) {
+        let (start, len) = (self.bytes.len(), value.len());
+        if len > SHORT || self.bytes.capacity() - start < SHORT + 16 {
+            return self.long_bulk(value);
+        }
+        self.bytes.extend_from_slice(&[0; SHORT + 16]);
+        let out = &mut self.bytes[start..start + SHORT + 16];
+        let (header, at) = match len as u8 {
+            ones @ ..10 => ([b'$', b'0' + ones, b'\r', b'\n', 0], 4),
+            both => ([b'$', b'0' + both / 10, b'0' + both % 10, b'\r', b'\n'], 5),
+        };
+        out[..5].copy_from_slice(&header);
+        copy_short(value, &mut out[at..at + len]);
+        out[at + len..][..2].copy_from_slice(b"\r\n");
+        self.bytes.truncate(start + at + len + 2);
+    }
+
+    #[inline(never)]
+    fn long_bulk(&mut self, value: &[u8]) {
         self.header(b'$', value.len() as i64);
         self.raw(value);
         self.raw(b"\r\n");
@@ -153,7 +177,12 @@ impl Reply {
     }
 
     pub fn double(&mut self, value: f64) {
-        self.double_text(DoubleText::new(value).as_bytes());
+        match value as i32 {
+            whole if f64::from(whole).to_bits() == value.to_bits() => {
+                self.double_text(itoa::Buffer::new().format(whole).as_bytes())
+            }
+            _ => self.double_text(DoubleText::new(value).as_bytes()),
+        }
     }
 
     /// An estimate of a share, without digits that would mean nothing.
@@ -445,6 +474,25 @@ impl Reply {
     }
 }
 
+/// Two moves that overlap cover each range of lengths.
+#[inline(always)]
+fn copy_short(from: &[u8], to: &mut [u8]) {
+    #[inline(always)]
+    fn ends<const N: usize>(from: &[u8], to: &mut [u8]) {
+        let last = from.len() - N;
+        to[..N].copy_from_slice(&from[..N]);
+        to[last..][..N].copy_from_slice(&from[last..][..N]);
+    }
+    match from.len() {
+        16.. => ends::<16>(from, to),
+        8.. => ends::<8>(from, to),
+        4.. => ends::<4>(from, to),
+        2.. => ends::<2>(from, to),
+        1 => to[0] = from[0],
+        0 => {}
+    }
+}
+
 /// Passes on `bytes` from `at` on and the values that belong between them, by turns.
 fn interleave(bytes: &Bytes, mut at: usize, values: Vec<(usize, Bytes)>, mut take: impl FnMut(Bytes)) {
     for (offset, value) in values {
@@ -464,6 +512,16 @@ mod tests {
         let mut reply = Reply::default();
         reply.error("ERR a\r\n+OK");
         assert_eq!(reply.make_contiguous(), b"-ERR a  +OK\r\n");
+    }
+
+    #[test]
+    fn strings_of_every_short_length_are_framed() {
+        let (mut reply, mut expected) = (Reply::default(), String::new());
+        for text in (0..40).map(|len| ('0'..).take(len).collect::<String>()) {
+            reply.bulk(&text);
+            expected += &format!("${}\r\n{text}\r\n", text.len());
+        }
+        assert_eq!(reply.make_contiguous(), expected.as_bytes());
     }
 
     #[test]
