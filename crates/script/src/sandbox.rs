@@ -92,22 +92,39 @@ impl Sandbox {
         sandbox
     }
 
-    /// Runs a library's own code. Returns what it registered, and that code as a function.
-    pub fn for_library(source: &[u8], limits: &Limits, is_quiet: bool) -> Result<(Self, Registered, Kept), Error> {
-        let (mut sandbox, mut registered, mut main) = (Self::new(true), Registered::default(), None);
-        let outcome = sandbox.load(limits, Some(&mut registered), is_quiet, |runner| {
+    /// It has only the globals for a library's own code, which can change nothing in it. The function adds the others.
+    pub fn for_libraries(limits: &Limits) -> Result<(Self, Kept), Error> {
+        let (mut sandbox, mut add_other_globals) = (Self::new(true), None);
+        sandbox.load(limits, None, false, |runner| {
             libraries::open(runner, true)?;
-            let add_other_globals = runner.stack.top();
+            add_other_globals = Some(runner.stack.keep());
+            Ok(())
+        })?;
+        Ok((sandbox, add_other_globals.expect("it was kept")))
+    }
+
+    /// Runs a library's own code, and then `after`. Returns what it registered, and that code as a function.
+    pub fn run_library(
+        &mut self,
+        source: &[u8],
+        limits: &Limits,
+        after: Option<Kept>,
+    ) -> Result<(Registered, Kept), Error> {
+        // Code that is made ready for calls has run before, and has logged what it had to.
+        let (mut registered, mut main, is_quiet) = (Registered::default(), None, after.is_some());
+        let outcome = self.load(limits, Some(&mut registered), is_quiet, |runner| {
             runner.compile(source, c"@user_function")?;
-            runner.stack.push_copy(add_other_globals + 1);
+            runner.stack.push_copy(runner.stack.top());
             main = Some(runner.stack.keep());
             runner.call(0);
-            runner.stack.truncate(add_other_globals);
-            runner.call(0);
+            if let Some(after) = after {
+                runner.stack.push_kept(after);
+                runner.call(0);
+            }
             Ok(())
         });
         match outcome {
-            Ok(()) => Ok((sandbox, registered, main.expect("it was kept"))),
+            Ok(()) => Ok((registered, main.expect("it was kept"))),
             Err(Error::Syntax(problem)) => Err(Error::LibrarySyntax(problem)),
             Err(other) => Err(other),
         }

@@ -58,12 +58,12 @@ fn key(function: &Function) -> Vec<u8> {
 
 impl Catalog {
     pub fn new(judge: Judge, threads: usize) -> Self {
-        let (json, interpreter_bytes, contents, bytes) = Default::default();
+        let (json, interpreter_bytes, surveying, contents, bytes) = Default::default();
         Self {
             contents,
             bytes,
             version: new_id().into(),
-            common: Arc::new(Common { judge, threads, json, interpreter_bytes }),
+            common: Arc::new(Common { judge, threads, json, interpreter_bytes, surveying }),
         }
     }
 

@@ -24,6 +24,8 @@ use crate::{Error, Flags, Host};
 const WAIT: Duration = Duration::from_millis(1);
 /// Interpreters report their size in these steps, so that calls seldom write to shared memory.
 const GRAIN: usize = 16 << 10;
+/// A sandbox that a library has left larger than this is not used for the next.
+const MOST_KEPT: usize = 256 << 10;
 
 pub struct Function {
     pub name: String,
@@ -41,6 +43,8 @@ pub struct Common {
     pub threads: usize,
     pub json: JsonSettings,
     pub interpreter_bytes: AtomicUsize,
+    /// Where the last library was surveyed. Making a sandbox takes ten times as long as loading a small library.
+    pub surveying: Mutex<Option<Sandbox>>,
 }
 
 pub struct Library {
@@ -67,17 +71,26 @@ struct Instance {
 impl Library {
     pub(super) fn new(source: &[u8], common: Arc<Common>, loading: &mut Loading) -> Result<Self, Error> {
         let ((name, body), memory_limit) = (source::split_library_shebang(source)?, loading.memory_limit);
-        let loaded = Sandbox::for_library(body, &Limits::new(loading, memory_limit), false);
-        let (mut sandbox, registered, main) = loaded.map_err(|error| match error {
+        let (limits, kept) = (Limits::new(loading, memory_limit), common.surveying.lock().take());
+        let explain = |error| match error {
             Error::Killed => Error::Registering("ERR FUNCTION LOAD timeout".into()),
             other => other,
-        })?;
+        };
+        let mut sandbox = match kept {
+            Some(sandbox) => sandbox,
+            None => Sandbox::for_libraries(&limits).map_err(explain)?.0,
+        };
+        let (registered, main) = sandbox.run_library(body, &limits, None).map_err(explain)?;
         let callbacks: Vec<_> = registered.functions.iter().map(|function| function.callback).collect();
         if callbacks.is_empty() {
             return Err(Error::NoFunctions);
         }
         let findings = source::examine_library(body, common.judge);
         let survey = survey(&mut sandbox.stack(), main, &callbacks, findings.as_deref());
+        if sandbox.used_memory() <= MOST_KEPT {
+            callbacks.into_iter().chain([main]).for_each(|function| sandbox.forget(function));
+            *common.surveying.lock() = Some(sandbox);
+        }
         let function = |(Registration { name, description, flags, .. }, is_confined)| Function {
             name,
             description,
@@ -149,8 +162,10 @@ impl Library {
 
     #[cold]
     fn instantiate(&self, limits: &Limits) -> Result<Box<Instance>, Error> {
-        let (mut sandbox, registered, main) = Sandbox::for_library(&self.source[self.body_start..], limits, true)?;
-        sandbox.forget(main);
+        let (mut sandbox, add_other_globals) = Sandbox::for_libraries(limits)?;
+        let (registered, main) =
+            sandbox.run_library(&self.source[self.body_start..], limits, Some(add_other_globals))?;
+        [main, add_other_globals].into_iter().for_each(|function| sandbox.forget(function));
         let callbacks: Vec<_> = registered.functions.iter().map(|function| function.callback).collect();
         Ok(Box::new(Instance { sandbox, callbacks, reported_bytes: 0 }))
     }
