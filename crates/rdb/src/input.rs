@@ -54,6 +54,10 @@ impl<'a> Source<'a> for Input<'a> {
         self.take(most)
     }
 
+    fn ahead(&self) -> &[u8] {
+        self.0
+    }
+
     #[inline]
     fn bytes(&mut self, len: usize, _: &Budget) -> Result<Cow<'a, [u8]>> {
         self.take(len).map(Cow::Borrowed)

@@ -25,6 +25,11 @@ pub(crate) trait Source<'a>: Sized {
     /// `budget` pays for any copy.
     fn bytes(&mut self, len: usize, budget: &Budget) -> Result<Cow<'a, [u8]>>;
 
+    /// Those of the next bytes that are at hand, without using them up.
+    fn ahead(&self) -> &[u8] {
+        &[]
+    }
+
     /// Hands over the next `len` bytes, in one piece or more.
     #[inline(always)]
     fn pass(&mut self, mut len: usize, mut take: impl FnMut(&[u8])) -> Result<()> {

@@ -17,7 +17,7 @@ use self::filling::Filling;
 use crate::blob::Elements;
 use crate::budget::Budget;
 use crate::error::{Fault, Result};
-use crate::format::{Blob, Container, Encoding, module_fault};
+use crate::format::{Blob, Container, Encoding, module_fault, prefix};
 use crate::source::Source;
 
 /// The latest time, in the year 4199, that Redis accepts for a field. Valkey accepts later ones.
@@ -83,14 +83,19 @@ impl Decoder {
         budget: &Budget,
     ) -> Result<Option<Record<'static>>> {
         let mut list = list::Builder::new(self.list);
-        each_item(input, container, budget, |item| {
-            if is_adopted(&item) {
-                list.adopt(item.into_owned())
-            } else {
-                list.push(&item)
+        if container != Container::Plain {
+            each_item(input, container, budget, |item| push(&mut list, item, budget))?;
+        } else {
+            let mut left = usize::try_from(input.length()?).or(Err(Fault::Truncated))?;
+            while left > 0 {
+                let (count, len) = list.push_prefixed(input.ahead(), prefix::LENGTH_14 - 1, left);
+                input.skip(len)?;
+                // Where few are short text, it is not worth trying again at once.
+                let singly = (left - count).min(if count < 8 { 32 } else { 1 });
+                (0..singly).try_for_each(|_| push(&mut list, input.string(budget)?, budget))?;
+                left -= count + singly;
             }
-            budget.hold(list.heap_bytes())
-        })?;
+        }
         Ok(list.finish().map(|payload| Record::new(Kind::List, payload)))
     }
 
@@ -175,6 +180,16 @@ impl Decoder {
 #[allow(clippy::ptr_arg, reason = "it matters who owns the bytes")]
 fn is_adopted(element: &Cow<[u8]>) -> bool {
     matches!(element, Cow::Owned(bytes) if bytes.len() >= SMALLEST_ADOPTED)
+}
+
+#[inline]
+fn push(list: &mut list::Builder, element: Cow<[u8]>, budget: &Budget) -> Result<()> {
+    if is_adopted(&element) {
+        list.adopt(element.into_owned())
+    } else {
+        list.push(&element)
+    }
+    budget.hold(list.heap_bytes())
 }
 
 /// Visits the first element of each tuple in a blob. `visit` reads the rest of the tuple.

@@ -93,6 +93,37 @@ fn behaves_like_a_deque() {
 }
 
 #[test]
+fn stretches_of_one_length_are_built_indexed_and_searched() {
+    let mut rng = SmallRng::seed_from_u64(0);
+    for setting in [-1, 100, -2] {
+        let mut model = Model::new();
+        while model.len() < 3000 {
+            let (len, alphabet) = (rng.random_range(0..5) * 3, [b"ab", b"12"][rng.random_range(0..2)]);
+            for _ in 0..rng.random_range(1..40) {
+                model.push_back((0..len).map(|_| alphabet[rng.random_range(0..2)]).collect());
+            }
+        }
+        let prefixed: Vec<u8> = model.iter().flat_map(|text| [&[text.len() as u8], &text[..]].concat()).collect();
+        let (mut builder, mut rest) = (Builder::new(Limits::new(setting)), &prefixed[..]);
+        while let [len, after @ ..] = rest {
+            builder.push(&after[..usize::from(*len)]);
+            rest = &after[usize::from(*len)..];
+            rest = &rest[builder.push_prefixed(rest, 9, 50).1..];
+        }
+        let (mut store, at) = store_with_list();
+        let mut slot = store.slot(at);
+        slot.set_payload(builder.finish().unwrap());
+        for (index, text) in model.iter().enumerate() {
+            check(&slot, &model, index, 2);
+            let (start, most) = (rng.random_range(0..=model.len()), rng.random_range(0..4000));
+            let find = |toward| List::view(slot.value()).iter_from(start, toward).find_copy(Element::new(text), most);
+            assert_eq!(find(End::Back), model.range(start..).take(most).position(|other| other == text));
+            assert_eq!(find(End::Front), model.range(..start).rev().take(most).position(|other| other == text));
+        }
+    }
+}
+
+#[test]
 fn is_packed_up_to_the_limit_and_again_at_half_of_it() {
     let ((mut store, at), limits) = (store_with_list(), Limits::new(8));
     let mut slot = store.slot(at);

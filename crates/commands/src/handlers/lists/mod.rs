@@ -132,8 +132,11 @@ fn lpos(cx: &mut Context, mut args: Args) -> Result<()> {
     }
     let toward = if rank > 0 { End::Back } else { End::Front };
     let matches = cx.keys.read::<List>(key)?.map(|list| {
-        let steps = list.iter_toward(toward).take(max_len).enumerate().filter(|&(_, element)| element == wanted);
-        steps.map(move |(step, _)| if toward == End::Back { step } else { list.len() - 1 - step })
+        let mut rest = list.iter_toward(toward);
+        std::iter::from_fn(move || {
+            rest.find_copy(wanted, max_len.saturating_sub(list.len() - rest.len()))?;
+            Some(if toward == End::Back { list.len() - 1 - rest.len() } else { rest.len() })
+        })
     });
     let mut matches = matches.into_iter().flatten().skip(rank.unsigned_abs() as usize - 1);
     if let Some(count) = count {
@@ -167,7 +170,7 @@ fn linsert(cx: &mut Context, mut args: Args) -> Result<()> {
     };
     let (pivot, element) = (Element::new(args.bytes()?), args.bytes()?);
     let len = cx.keys.write::<List>(key)?.map_or(0, |mut list| {
-        let Some(index) = list.view().iter().position(|element| element == pivot) else { return -1 };
+        let Some(index) = list.view().iter().find_copy(pivot, usize::MAX) else { return -1 };
         List::insert(&mut list, index + offset, element, limits);
         list.changed(event("linsert"));
         list.view().len() as i64

@@ -203,7 +203,7 @@ impl Large {
 
     /// The memory of the nodes that [`Self::remove_copies`] may change, at most.
     pub fn bytes_around_copies(&self, item: Item, most: usize) -> usize {
-        let has_copy = |node: &&Node| node.run().items(End::Back).any(|other| other == item);
+        let has_copy = |node: &&Node| node.run().contains(item);
         self.nodes.iter().filter(has_copy).take(most).map(Node::heap_bytes).sum()
     }
 

@@ -143,20 +143,45 @@ pub struct Iter<'a> {
     remaining: usize,
 }
 
+impl Iter<'_> {
+    /// Goes on past the next copy of `element`, if that is among the next `most`. Returns how many others came first.
+    pub fn find_copy(&mut self, element: Element, most: usize) -> Option<usize> {
+        let start = self.remaining;
+        element.encode(|item| {
+            while start - self.remaining < most {
+                self.remaining -= self.run.approach(&mut self.cursor, self.toward, item);
+                let passed = start - self.remaining;
+                if self.run.step(&mut self.cursor, self.toward).is_some() {
+                    self.remaining -= 1;
+                    return (passed < most).then_some(passed);
+                }
+                self.enter_next_node()?;
+            }
+            None
+        })
+    }
+
+    #[inline]
+    fn enter_next_node(&mut self) -> Option<()> {
+        let (nodes, at) = self.node.as_mut()?;
+        *at = nodes.neighbour(*at, self.toward)?;
+        self.run = nodes[*at].run();
+        self.cursor = self.run.edge(self.toward.opposite());
+        Some(())
+    }
+}
+
 impl<'a> Iterator for Iter<'a> {
     type Item = Element<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Element<'a>> {
         loop {
             if let Some(item) = self.run.step(&mut self.cursor, self.toward) {
                 self.remaining -= 1;
                 return Some(Element::decode(item));
             }
-            let (nodes, at) = self.node.as_mut()?;
-            *at = nodes.neighbour(*at, self.toward)?;
-            self.run = nodes[*at].run();
-            self.cursor = self.run.edge(self.toward.opposite());
+            self.enter_next_node()?;
         }
     }
 
@@ -314,7 +339,17 @@ impl Builder {
         });
     }
 
-    /// The same, but a long element is not copied.
+    /// Takes some elements, perhaps none, from the start of `source`, where each follows a byte of at most `longest`
+    /// with its length. Returns the elements, which are at most `most`, and the bytes that they took.
+    pub fn push_prefixed(&mut self, source: &[u8], longest: u8, most: usize) -> (usize, usize) {
+        const AT_ONCE: usize = 2 << 10;
+        let (run, is_text) = (self.open.run(), |text: &[u8]| matches!(Element::new(text), Element::Bytes(_)));
+        let room = self.limits.bytes.saturating_sub(run.bytes.len() + 1).min(AT_ONCE).min(source.len());
+        let most = most.min(self.limits.count.saturating_sub(run.count));
+        self.open.push_prefixed(&source[..room], longest, most, is_text)
+    }
+
+    /// Like [`Self::push`], but a long element is not copied.
     pub fn adopt(&mut self, element: Vec<u8>) {
         if element.len() <= self.limits.bytes {
             return self.push(&element);

@@ -12,6 +12,7 @@
 use std::ops::Range;
 
 use super::End;
+use crate::entries::are_equal;
 
 /// A bit of the tag whose meaning is up to the caller.
 const MARK: u8 = 0x80;
@@ -20,11 +21,20 @@ const MEDIUM: u8 = 95;
 /// The whole length flanks the item.
 const LONG: u8 = 127;
 const LONG_FLANK: usize = size_of::<usize>();
+/// So many short items of one length are passed in one step.
+const LEAP: usize = 8;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub struct Item<'a> {
     pub marked: bool,
     pub bytes: &'a [u8],
+}
+
+impl PartialEq for Item<'_> {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        self.marked == other.marked && are_equal(self.bytes, other.bytes)
+    }
 }
 
 /// The tag for `len` bytes, and the width of each flank.
@@ -92,12 +102,63 @@ impl<'a> Run<'a> {
 
     /// The joint that is `steps` items in from `end`.
     #[inline(always)]
-    fn inside(self, end: End, steps: usize) -> Cursor {
-        let mut cursor = self.edge(end);
-        for _ in 0..steps {
-            self.step(&mut cursor, end.opposite());
+    fn inside(self, end: End, mut steps: usize) -> Cursor {
+        let (mut cursor, toward) = (self.edge(end), end.opposite());
+        while steps > 0 {
+            let some = steps.min(LEAP);
+            match (some == LEAP).then(|| self.leap(cursor, toward)).flatten() {
+                Some((beyond, _)) => cursor = beyond,
+                None => (0..some).for_each(|_| _ = self.step(&mut cursor, toward)),
+            }
+            steps -= some;
         }
         cursor
+    }
+
+    /// The joint beyond the next [`LEAP`] items, and those, if they have the same short tag as the one after them.
+    ///
+    /// Each step has to wait for the joint before it. Here the places of all are known at once.
+    #[inline(always)]
+    fn leap(self, cursor: Cursor, toward: End) -> Option<(Cursor, impl Iterator<Item = Item<'a>>)> {
+        let tag = if toward == End::Back { cursor.right } else { cursor.left };
+        let stride = usize::from(Some(tag & !MARK).filter(|&len| len < MEDIUM)?) + 1;
+        let first = if toward == End::Back { cursor.at } else { cursor.at.checked_sub(LEAP * stride)? };
+        let span = self.bytes.get(first..=first + LEAP * stride)?;
+        let (passed, at) = if toward == End::Back { (&span[stride..], first + LEAP * stride) } else { (span, first) };
+        let item = move |index| Item { marked: tag & MARK != 0, bytes: &span[index * stride + 1..][..stride - 1] };
+        ((0..LEAP).fold(0, |joints, index| joints | passed[index * stride]) == 0)
+            .then(|| (Cursor { at, left: tag, right: tag }, (0..LEAP).map(item)))
+    }
+
+    /// Moves `cursor` up to the next copy of `item`, or else to the end. Returns the number of items passed.
+    pub fn approach(self, cursor: &mut Cursor, toward: End, item: Item) -> usize {
+        match toward {
+            End::Back => self.pass_others(cursor, End::Back, item),
+            End::Front => self.pass_others(cursor, End::Front, item),
+        }
+    }
+
+    #[inline(always)]
+    fn pass_others(self, cursor: &mut Cursor, toward: End, item: Item) -> usize {
+        let mut passed = 0;
+        loop {
+            while let Some((beyond, mut items)) = self.leap(*cursor, toward)
+                && items.all(|other| other != item)
+            {
+                (*cursor, passed) = (beyond, passed + LEAP);
+            }
+            for _ in 0..LEAP {
+                let mut beyond = *cursor;
+                if self.step(&mut beyond, toward).is_none_or(|other| other == item) {
+                    return passed;
+                }
+                (*cursor, passed) = (beyond, passed + 1);
+            }
+        }
+    }
+
+    pub fn contains(self, item: Item) -> bool {
+        self.approach(&mut self.edge(End::Front), End::Back, item) < self.count
     }
 
     /// Moves `cursor` over one item and returns it.
@@ -191,14 +252,11 @@ pub trait RunMut {
         let mut cursor = self.run().edge(toward.opposite());
         for removed in 0..most {
             let run = self.run();
-            let before = loop {
-                let before = cursor;
-                match run.step(&mut cursor, toward) {
-                    Some(found) if found == item => break before,
-                    Some(_) => {}
-                    None => return removed,
-                }
-            };
+            run.approach(&mut cursor, toward, item);
+            let before = cursor;
+            if run.step(&mut cursor, toward).is_none() {
+                return removed;
+            }
             cursor = self.remove(before, cursor, 1);
         }
         most
@@ -243,6 +301,32 @@ impl Appender {
         }
         self.bytes.push(tag);
         self.count += 1;
+    }
+
+    /// Adds items that each follow a byte of at most `longest` with their length, up to `most` and while they are wanted.
+    /// Such bytes lie as a run's do, so only the joints need writing. Returns the items and the bytes taken.
+    #[inline]
+    pub fn push_prefixed(
+        &mut self,
+        source: &[u8],
+        longest: u8,
+        most: usize,
+        is_wanted: impl Fn(&[u8]) -> bool,
+    ) -> (usize, usize) {
+        let (mut last_tag, start) = (self.bytes.pop().unwrap_or(0), self.bytes.len());
+        self.bytes.extend_from_slice(source);
+        let (copy, mut count, mut at) = (&mut self.bytes[start..], 0, 0);
+        while count < most
+            && let Some(&tag) = source.get(at).filter(|&&len| len <= longest && len < MEDIUM)
+            && source.get(at + 1..at + 1 + usize::from(tag)).is_some_and(&is_wanted)
+        {
+            copy[at] = last_tag ^ tag;
+            (last_tag, count, at) = (tag, count + 1, at + 1 + usize::from(tag));
+        }
+        self.count += count;
+        self.bytes.truncate(start + at);
+        self.bytes.extend((self.count > 0).then_some(last_tag));
+        (count, at)
     }
 
     pub fn clear(&mut self) {
