@@ -14,6 +14,8 @@ const LARGEST_IN_SMALL_PAGE: usize = 512;
 const COARSE_PAGES: usize = 24;
 /// A class with this many pages has its next made resident at once. The unwritten part of one is then a small share.
 const POPULATED_PAGES: usize = 128;
+/// Up to this size, a page's worth of holes in each class would be too much of an arena.
+const SMALL_ARENA: usize = 32 << 20;
 /// The first byte of a free slot. No entry begins with it.
 const FREE: u8 = 0xff;
 const NO_SLOT: u16 = u16::MAX;
@@ -60,6 +62,17 @@ impl Slab {
         start..start + usize::from(self.slot_size)
     }
 
+    #[inline]
+    fn mark_free(&mut self, slot: u16) {
+        let (range, [low, high]) = (self.range(slot), self.first_free.to_le_bytes());
+        self.page[range][..3].copy_from_slice(&[FREE, low, high]);
+        self.first_free = slot;
+    }
+
+    fn is_free(&self, slot: u16) -> bool {
+        self.page[self.range(slot).start] == FREE
+    }
+
     fn resident(&self) -> usize {
         let mask = *SYSTEM_PAGE - 1;
         ((self.range(self.fresh).start + mask) & !mask).min(self.page.len())
@@ -68,7 +81,7 @@ impl Slab {
 
 #[derive(Default)]
 struct Class {
-    /// Slabs with a free slot. The last is filled first.
+    /// Slabs with a free slot. The last is filled first, and only the first can have fresh slots.
     open: Vec<u32>,
     slabs: usize,
     free_slots: usize,
@@ -171,10 +184,8 @@ impl Arena {
     pub fn free(&mut self, handle: Handle) {
         let slab = &mut self.slabs[handle.slab()];
         let class = &mut self.classes[usize::from(slab.class)];
-        let (range, [low, high]) = (slab.range(handle.slot()), slab.first_free.to_le_bytes());
-        debug_assert_ne!(slab.page[range.start], FREE);
-        slab.page[range][..3].copy_from_slice(&[FREE, low, high]);
-        slab.first_free = handle.slot();
+        debug_assert!(!slab.is_free(handle.slot()));
+        slab.mark_free(handle.slot());
         if slab.used == slab.capacity {
             slab.open_index = class.open.len() as u32;
             class.open.push(handle.slab() as u32);
@@ -260,26 +271,61 @@ impl Arena {
         if slab.used == slab.fresh {
             out.extend(slots);
         } else {
-            out.extend(slots.filter(|handle| slab.page[slab.range(handle.slot()).start] != FREE));
+            out.extend(slots.filter(|handle| !slab.is_free(handle.slot())));
         }
     }
 
-    /// Empties and releases one page by moving its entries into holes elsewhere. Each move is reported in `moves` as
-    /// (old, new). Returns false if no class has a page's worth of holes.
+    /// Empties and releases one page, or in a small arena the end of one, by moving its entries into holes elsewhere.
+    /// Each move is reported in `moves` as (old, new). Returns false if no class has enough holes.
     pub fn compact(&mut self, moves: &mut Vec<(Handle, Handle)>) -> bool {
-        let Some(index) = self.sparsest_slab() else { return false };
-        self.close(index);
-        let Slab { fresh, slot_size, .. } = self.slabs[index];
-        for old in (0..fresh).map(|slot| Handle::new(index, slot)) {
-            if self.get(old)[0] != FREE {
-                let new = self.allocate_exactly(slot_size.into());
+        if let Some(index) = self.sparsest_slab() {
+            self.close(index);
+            self.move_out(index, 0..self.slabs[index].fresh, moves);
+            self.release(index);
+            return true;
+        }
+        self.slab_to_shorten().map(|(index, kept)| self.shorten(index, kept, moves)).is_some()
+    }
+
+    fn move_out(&mut self, index: usize, slots: std::ops::Range<u16>, moves: &mut Vec<(Handle, Handle)>) {
+        for old in slots.map(|slot| Handle::new(index, slot)) {
+            if !self.slabs[index].is_free(old.slot()) {
+                let new = self.allocate_exactly(self.slabs[index].slot_size.into());
                 let (from, to) = self.pair(old, new);
                 to.copy_from_slice(from);
                 moves.push((old, new));
             }
         }
-        self.release(index);
-        true
+    }
+
+    /// The first open slab of the class with the most in holes, and how many of its slots it takes to close them all.
+    fn slab_to_shorten(&self) -> Option<(usize, u16)> {
+        let candidates = self.classes.iter().filter(|_| self.resident <= SMALL_ARENA).filter_map(|class| {
+            let index = *class.open.first()? as usize;
+            let slab = &self.slabs[index];
+            let kept = slab.capacity - class.free_slots as u16;
+            Some((usize::from(slab.fresh - kept) * usize::from(slab.slot_size), index, kept))
+        });
+        candidates.max().filter(|&(gain, ..)| gain >= 2 * *SYSTEM_PAGE).map(|(_, index, kept)| (index, kept))
+    }
+
+    fn shorten(&mut self, index: usize, kept: u16, moves: &mut Vec<(Handle, Handle)>) {
+        let slab = &mut self.slabs[index];
+        let (cut, was_resident) = (kept..slab.fresh, slab.resident());
+        let leaving = cut.clone().filter(|&slot| !slab.is_free(slot)).count();
+        (slab.fresh, slab.used, slab.first_free) = (kept, slab.used - leaving as u16, NO_SLOT);
+        for slot in 0..kept {
+            if slab.is_free(slot) {
+                slab.mark_free(slot);
+            }
+        }
+        self.classes[usize::from(slab.class)].free_slots += leaving;
+        self.holes -= (cut.len() - leaving) * usize::from(slab.slot_size);
+        let unneeded = slab.resident()..was_resident;
+        self.resident -= unneeded.len();
+        // The holes that are left are just enough, so none of these lands on a slot that has yet to move.
+        self.move_out(index, cut, moves);
+        self.slabs[index].page.discard(unneeded);
     }
 
     fn sparsest_slab(&self) -> Option<usize> {
@@ -321,5 +367,27 @@ mod tests {
         assert!(sizes.windows(2).all(|pair| class_of(pair[0]) + 1 == class_of(pair[1])));
         assert_eq!((sizes[0], sizes[sizes.len() - 1]), (MIN_SLOT, MAX_SLOT));
         assert!((MIN_SLOT..=MAX_SLOT).all(|size| Arena::suits(round_up(size, 3), size)));
+    }
+
+    #[test]
+    fn compaction_leaves_few_holes_and_every_entry_whole() {
+        let (mut arena, mut live, mut moves) = (Arena::default(), Vec::new(), Vec::new());
+        for round in 2..9 {
+            for number in 0..300 {
+                let (handle, byte) = (arena.allocate([100, 3000, 9000][number % 3]), number as u8 % FREE);
+                arena.get_mut(handle).fill(byte);
+                live.push((handle, byte));
+            }
+            let mut turns = 0..;
+            live.extract_if(.., |_| turns.next().unwrap() % round == 0).for_each(|(handle, _)| arena.free(handle));
+            while arena.compact(&mut moves) {
+                for (old, new) in moves.drain(..) {
+                    live.iter_mut().find(|(handle, _)| *handle == old).unwrap().0 = new;
+                }
+            }
+            assert!(live.iter().all(|&(handle, byte)| arena.get(handle).iter().all(|&found| found == byte)));
+            assert!(arena.holes() < 3 * 2 * *SYSTEM_PAGE);
+            assert_eq!(arena.resident(), arena.slabs.iter().map(Slab::resident).sum());
+        }
     }
 }

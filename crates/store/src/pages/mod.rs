@@ -100,6 +100,16 @@ impl Page {
         let start = self.start.as_ptr().expose_provenance();
         pool::advise(start..start + self.len, libc::MADV_POPULATE_WRITE);
     }
+
+    /// Gives the kernel the whole system pages within `range`. Their contents are unspecified afterwards.
+    pub(crate) fn discard(&mut self, range: std::ops::Range<usize>) {
+        let bytes = self[range].as_mut_ptr_range();
+        let (start, end) = (bytes.start.addr().next_multiple_of(*SYSTEM_PAGE), bytes.end.addr() & !(*SYSTEM_PAGE - 1));
+        if start < end {
+            // SAFETY: the range lies within this page, which is borrowed exclusively, and reads as zeros afterwards.
+            unsafe { libc::madvise(bytes.start.with_addr(start).cast(), end - start, libc::MADV_DONTNEED) };
+        }
+    }
 }
 
 impl Default for Page {
