@@ -7,8 +7,8 @@ pub fn matches(pattern: &[u8], text: &[u8]) -> bool {
     let mut after_star: Option<(&[u8], &[u8])> = None;
     while let [byte, rest_of_text @ ..] = text {
         if let [b'*', rest @ ..] = pattern {
-            if rest.is_empty() {
-                return true;
+            if !rest.iter().any(|byte| matches!(byte, b'*' | b'?' | b'[' | b'\\')) {
+                return rest.len() <= text.len() && rest.iter().rev().zip(text.iter().rev()).all(|(a, b)| a == b);
             }
             pattern = rest;
             after_star = Some((rest, rest_of_text));
@@ -73,6 +73,8 @@ mod tests {
             (r"h\*", "hx", false),
             ("[ab", "b", true),
             ("a**", "a", true),
+            ("ab*bc", "abc", false),
+            ("*a*bc", "abcabc", true),
             ("", "a", false),
         ];
         for (pattern, text, expected) in cases {

@@ -264,8 +264,8 @@ pub fn read_limit(mut args: Args) -> Result<usize> {
     Ok(if limit == 0 { usize::MAX } else { limit })
 }
 
-pub fn batch(cx: &Context, kind: Kind) -> Batch {
-    Batch::new(kind, cx.services().hasher.collection_seed())
+pub fn batch(env: Env, kind: Kind) -> Batch {
+    Batch::new(kind, env.services.hasher.collection_seed())
 }
 
 /// Replaces whatever `target` holds with a finished batch of different members. An empty one removes it.

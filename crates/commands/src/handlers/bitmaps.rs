@@ -113,10 +113,7 @@ fn bitcount(cx: &mut Context, mut args: Args) -> Result<()> {
         _ => return Err(Error::Syntax),
     };
     let is_backwards = indexes.end < indexes.start && indexes.start < 0;
-    let count = |string: StrRef| match indexes.bits_in(string.bytes()) {
-        bits if bits.len() == 8 * string.bytes().len() => string.ones(),
-        bits => bitmap::count(string.bytes(), bits),
-    };
+    let count = |string: StrRef| string.ones_among(indexes.bits_in(string.bytes()));
     cx.reply.count(cx.keys.read::<Str>(key)?.filter(|_| !is_backwards).map_or(0, count));
     Ok(())
 }

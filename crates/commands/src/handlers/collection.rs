@@ -101,6 +101,47 @@ pub fn write_pairs<T>(
     })
 }
 
+/// Different indexes chosen by chance, as a bit each. Where many are wanted, that is quick to draw and to go through.
+pub struct Draw {
+    words: Vec<u64>,
+    count: usize,
+}
+
+impl Draw {
+    /// Fewer are not worth it, and should come in no particular order.
+    pub const LEAST: usize = 32;
+
+    /// By Floyd's method, which takes one random number for each.
+    pub fn new(rng: &mut SmallRng, len: usize, count: usize) -> Self {
+        let mut draw = Self { words: vec![0; len.div_ceil(64)], count };
+        for last in len - count..len {
+            let index = rng.random_range(0..=last);
+            let index = std::hint::select_unpredictable(draw.contains(index), last, index);
+            draw.words[index / 64] |= 1 << (index % 64);
+        }
+        draw
+    }
+
+    #[inline]
+    pub fn contains(&self, index: usize) -> bool {
+        self.words[index / 64] >> (index % 64) & 1 == 1
+    }
+
+    /// In ascending order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = usize> {
+        let (mut at, mut word) = (0, self.words[0]);
+        (0..self.count).map(move |_| {
+            while word == 0 {
+                at += 1;
+                word = self.words[at];
+            }
+            let index = at * 64 + word.trailing_zeros() as usize;
+            word &= word - 1;
+            index
+        })
+    }
+}
+
 /// The arguments of HRANDFIELD, SRANDMEMBER and ZRANDMEMBER that follow the key.
 pub struct Sample<'a> {
     /// A negative count allows repeats.
@@ -139,6 +180,11 @@ impl<'a> Sample<'a> {
                 write_pairs(reply, self.env, indexes, self.with_values, write)?;
             }
             Some(count) if count as usize >= len => write_pairs(reply, self.env, 0..len, self.with_values, write)?,
+            Some(count) if count as usize >= Draw::LEAST.max(len / 4) => {
+                self.env.reserve(len / 8)?;
+                let draw = Draw::new(&mut self.rng, len, count as usize);
+                write_pairs(reply, self.env, draw.iter(), self.with_values, write)?;
+            }
             Some(count) => {
                 self.env.reserve(count as usize * 4 * size_of::<usize>())?;
                 let indexes = index::sample(&mut self.rng, len, count as usize).into_iter();

@@ -9,7 +9,7 @@ use store::types::Limits;
 use store::types::set::{Set, SetLimits, SetRef};
 
 use super::algebra::{self, Aggregate, Operation, Room, Source};
-use super::collection::{MUST_BE_POSITIVE, Sample, Scan, reserve_reply, write_each};
+use super::collection::{Draw, MUST_BE_POSITIVE, Sample, Scan, reserve_reply, write_each};
 use super::prelude::*;
 use keyspace::{Keyspace, Writer};
 
@@ -140,7 +140,8 @@ fn smembers(cx: &mut Context, mut args: Args) -> Result<()> {
 fn srandmember(cx: &mut Context, mut args: Args) -> Result<()> {
     let (key, sample) = (args.key()?, Sample::parse(cx, args, None)?);
     let set = cx.keys.read::<Set>(key)?.unwrap_or_default();
-    sample.write(cx.reply, set.len(), |reply, index| reply.bulk(set.at(index)))
+    let mut member_at = set.by_index();
+    sample.write(cx.reply, set.len(), |reply, index| reply.bulk(member_at(index)))
 }
 
 fn pop_one(set: &mut Writer<Set>) -> SmallVec<[u8; 64]> {
@@ -168,6 +169,17 @@ fn spop(cx: &mut Context, mut args: Args) -> Result<()> {
             log.into_iter().for_each(|log| log.delete(key.name));
             set.changed(SPOP);
             set.delete();
+        }
+        (Some(mut set), Some(count)) if count >= Draw::LEAST.max(set.view().len() / 16) => {
+            let len = set.view().len();
+            set.reserve(len / 8)?;
+            let draw = Draw::new(set.rng(), len, count);
+            cx.reply.set(count);
+            write_each(cx.reply, env, draw.iter().map(set.view().by_index()), Reply::bulk)?;
+            log.into_iter()
+                .for_each(|log| _ = log.command("SREM", key.name).words(draw.iter().map(set.view().by_index())));
+            Set::remove_where(&mut set, |index| draw.contains(index));
+            set.changed(SPOP);
         }
         (Some(mut set), count) => {
             let average = set.value().memory() / set.view().len();
@@ -203,7 +215,7 @@ fn combine(cx: &mut Context, args: Args, operation: Operation) -> Result<()> {
 
 fn combine_and_store(cx: &mut Context, mut args: Args, operation: Operation) -> Result<()> {
     let (target, limits, room) = (args.key()?, limits(cx.settings()), Room::store(cx.keys.env, Kind::Set));
-    let mut batch = algebra::batch(cx, Kind::Set);
+    let mut batch = algebra::batch(cx.keys.env, Kind::Set);
     let items = operation.apply(sources(&mut cx.keys, &args.keys())?, Aggregate::Nothing, room)?;
     room.check_for_draft(items.iter().map(|item| item.member.len()))?;
     cx.reply.count(items.len());

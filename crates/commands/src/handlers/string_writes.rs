@@ -84,7 +84,7 @@ impl Test {
         let value = Str::view(entry.value).bytes();
         let is_equal = match self {
             Self::Equal | Self::NotEqual => value == operand,
-            _ if operand.len() == 16 => digest_of(value).as_bytes().eq_ignore_ascii_case(operand),
+            _ if operand.len() == 16 => digest_of(value).eq_ignore_ascii_case(operand),
             _ => return Err(Error::Message("must be exactly 16 hexadecimal characters")),
         };
         Ok(is_equal == matches!(self, Self::Equal | Self::DigestEqual))

@@ -43,8 +43,10 @@ pub fn reply_string(reply: &mut Reply, string: Option<StrRef>) {
     }
 }
 
-pub fn digest_of(value: &[u8]) -> String {
-    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(value))
+pub fn digest_of(value: &[u8]) -> [u8; 16] {
+    let mut digits = [0; 16];
+    hex::encode_to_slice(xxhash_rust::xxh3::xxh3_64(value).to_be_bytes(), &mut digits).expect("two digits to a byte");
+    digits
 }
 
 fn get(cx: &mut Context, mut args: Args) -> Result<()> {

@@ -45,6 +45,37 @@ fn random_choice_is_fair() {
 }
 
 #[test]
+fn a_large_pop_removes_just_what_it_returns() {
+    let server = start("--shards 1");
+    let mut client = server.client();
+    for (prefix, len) in [("", 400), ("m", 100), ("m", 3000), (&*"m".repeat(200), 600)] {
+        fill(&mut client, "SADD set", len, |number| format!("{prefix}{number}"));
+        let mut names = Vec::new();
+        for command in [format!("SPOP set {}", len / 2), "SMEMBERS set".into()] {
+            let reply = client.run(&command);
+            assert_eq!(reply.items().len(), len / 2);
+            names.extend(reply.items().iter().map(Value::text));
+        }
+        assert_eq!(HashSet::<_>::from_iter(&names).len(), len);
+        client.check(&format!("SREM set {}", names.join(" ")), &format!(":{}", len / 2));
+        client.check("EXISTS set", ":0");
+    }
+}
+
+#[test]
+fn most_of_a_large_bitmap_is_counted_as_it_changes() {
+    let server = start("--shards 1");
+    let mut client = server.client();
+    client.call(["SET", "bits", &"\x7f".repeat(20_000)]);
+    client.check("BITCOUNT bits 1 -2", ":139986");
+    client.run("SETBIT bits 0 1");
+    client.run("SETBIT bits 8 1");
+    client.check("BITCOUNT bits 3 -11 BIT", ":139990");
+    client.run("SETRANGE bits 100 @");
+    client.check("BITCOUNT bits 1 -2", ":139981");
+}
+
+#[test]
 fn a_scan_that_removes_what_it_finds_empties_the_collection() {
     let server = start("--shards 2");
     let mut client = server.client();

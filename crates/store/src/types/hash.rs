@@ -43,11 +43,11 @@ impl<'a> HashRef<'a> {
 
     /// A function from an index of [`Self::iter`] to its field, in O(log n). Making it takes O(n) while very many
     /// fields that expired together are still being removed.
-    pub fn by_index(self) -> impl Fn(usize) -> Element<'a> {
-        let all = self.0.iter();
+    pub fn by_index(self) -> impl FnMut(usize) -> Element<'a> {
+        let mut all = self.0.iter();
         let is_visible = |(rank, field): (usize, Element)| (!field.deadline.has_passed(self.horizon())).then_some(rank);
         let ranks = (all.len() > self.len()).then(|| Vec::from_iter(all.clone().enumerate().filter_map(is_visible)));
-        move |index| all.clone().at(ranks.as_ref().map_or(index, |ranks| ranks[index]))
+        move |index| all.at(ranks.as_ref().map_or(index, |ranks| ranks[index]))
     }
 
     /// A packed hash keeps its fields in the order in which they were added.
@@ -167,7 +167,7 @@ impl Hash {
     pub fn expire(slot: &mut Slot, now: UnixMillis, limit: usize) -> usize {
         let expired = match slot.object_mut::<Table>() {
             Some(table) => table.expire(now, limit),
-            None => map::remove_packed(slot, |field| field.deadline.has_passed(now)),
+            None => map::remove_packed(slot, |_, field| field.deadline.has_passed(now)),
         };
         slot.set_field_deadline(Self::view(slot.value()).earliest_deadline());
         expired

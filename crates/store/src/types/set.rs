@@ -5,9 +5,9 @@ use std::ops::{Deref, Range};
 
 use super::Type;
 use super::intset::{self, IntSet};
-use super::map::{self, Batch, Buffer, Draft, Element, Elements, Holder, Limits, Map};
+use super::map::{self, Batch, Buffer, Draft, Element, Elements, Holder, Limits, Map, Table};
 use super::string::canonical_integer;
-use crate::{Deadline, Kind, Value};
+use crate::{Deadline, Kind, Slot, Value};
 
 pub struct Set;
 
@@ -121,14 +121,25 @@ impl<'a> SetRef<'a> {
 
     /// The member at `index` of [`Self::iter`], in O(log n).
     pub fn at(self, index: usize) -> Member<'a> {
-        match self.0 {
-            Form::Integers(set) => Member::print(set.at(index)),
-            Form::Map(map) => Member::Stored(map.iter().at(index).key),
+        self.by_index()(index)
+    }
+
+    /// Like [`Self::at`], but quicker for indexes that lie close together.
+    pub fn by_index(self) -> impl FnMut(usize) -> Member<'a> {
+        let mut members = self.members();
+        move |index| match &mut members {
+            Members::Integers(set, _) => Member::print(set.at(index)),
+            Members::Map(elements) => Member::Stored(elements.at(index).key),
         }
     }
 
     #[inline]
     pub fn iter(self) -> impl ExactSizeIterator<Item = Member<'a>> + Clone {
+        self.members()
+    }
+
+    #[inline]
+    fn members(self) -> Members<'a> {
         match self.0 {
             Form::Integers(set) => Members::Integers(set, 0..set.len()),
             Form::Map(map) => Members::Map(map.iter()),
@@ -156,12 +167,12 @@ enum Members<'a> {
 impl<'a> Iterator for Members<'a> {
     type Item = Member<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Member<'a>> {
         self.nth(0)
     }
 
-    #[inline]
+    #[inline(always)]
     fn nth(&mut self, skipped: usize) -> Option<Member<'a>> {
         match self {
             Self::Integers(set, indexes) => indexes.nth(skipped).map(|index| Member::print(set.at(index))),
@@ -225,6 +236,19 @@ impl Set {
         let Some(set) = holder.value().packed().and_then(IntSet::new) else { return map::remove(holder, member) };
         let found = canonical_integer(member).and_then(|integer| set.search(integer).ok());
         found.map(|index| intset::remove(holder, index)).is_some()
+    }
+
+    /// Removes the members at the indexes of [`SetRef::iter`] that `is_unwanted` holds for, in one pass over them all.
+    pub fn remove_where(holder: &mut Slot, is_unwanted: impl Fn(usize) -> bool) {
+        holder.expect_to_change(|set| set.memory());
+        if let Some(table) = holder.object_mut::<Table>() {
+            table.remove_members_where(is_unwanted);
+        } else if IntSet::new(holder.bytes()).is_some() {
+            let len = Self::view(holder.value()).len();
+            (0..len).rev().filter(|&index| is_unwanted(index)).for_each(|index| intset::remove(holder, index));
+        } else {
+            map::remove_packed(holder, |index, _| is_unwanted(index));
+        }
     }
 }
 

@@ -63,6 +63,12 @@ impl<'a> SortedSetRef<'a> {
         scored(self.0.ordered().at(rank))
     }
 
+    /// Like [`Self::at`], but quicker for ranks that lie close together.
+    pub fn by_rank(self) -> impl FnMut(usize) -> Scored<'a> {
+        let mut members = self.0.ordered();
+        move |rank| scored(members.at(rank))
+    }
+
     /// In ascending order.
     pub fn iter(self) -> impl ExactSizeIterator<Item = Scored<'a>> + DoubleEndedIterator + Clone {
         self.range(0..usize::MAX)

@@ -58,8 +58,7 @@ fn geosearchstore(cx: &mut Context, mut args: Args) -> Result<()> {
 type Found<'a> = (Scored<'a>, f64);
 
 fn search<'a>(cx: &mut Context, mut args: Args<'a>, syntax: Syntax<'a>) -> Result<()> {
-    let (key, limits, mut result) = (args.key()?, limits(cx.settings()), batch(cx, Kind::SortedSet));
-    let env = cx.keys.env;
+    let (key, limits, env) = (args.key()?, limits(cx.settings()), cx.keys.env);
     let set = cx.keys.read::<SortedSet>(key)?;
     let query = Query::read(syntax, set, args)?;
     let candidates =
@@ -70,6 +69,7 @@ fn search<'a>(cx: &mut Context, mut args: Args<'a>, syntax: Syntax<'a>) -> Resul
     };
     Room::store(env, Kind::SortedSet).check_for_draft(found.iter().map(|(one, _)| one.member.len()))?;
     cx.reply.count(found.len());
+    let mut result = batch(env, Kind::SortedSet);
     for (Scored { member, score }, distance) in found {
         let score =
             if query.stores_distance { Score::new(distance / query.unit).ok_or(Error::NotFloat)? } else { score };

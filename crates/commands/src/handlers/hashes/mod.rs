@@ -245,7 +245,7 @@ fn hincrbyfloat(cx: &mut Context, mut args: Args) -> Result<()> {
 fn hrandfield(cx: &mut Context, mut args: Args) -> Result<()> {
     let (key, sample) = (args.key()?, Sample::parse(cx, args, Some("WITHVALUES"))?);
     let (hash, with_values) = (cx.keys.read::<Hash>(key)?.unwrap_or_default(), sample.with_values);
-    let field_at = hash.by_index();
+    let mut field_at = hash.by_index();
     sample.write(cx.reply, hash.len(), |reply, index| write_field(reply, field_at(index), with_values))
 }
 

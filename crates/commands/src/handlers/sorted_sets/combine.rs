@@ -86,7 +86,7 @@ fn combine(cx: &mut Context, mut args: Args, operation: Operation) -> Result<()>
 
 fn combine_and_store(cx: &mut Context, mut args: Args, operation: Operation) -> Result<()> {
     let (target, limits, room) = (args.key()?, limits(cx.settings()), Room::store(cx.keys.env, Kind::SortedSet));
-    let mut batch = algebra::batch(cx, Kind::SortedSet);
+    let mut batch = algebra::batch(cx.keys.env, Kind::SortedSet);
     let (items, _) = evaluate(sources(&mut cx.keys, &mut args, cx.command.name)?, args, operation, room)?;
     room.check_for_draft(items.iter().map(|item| item.member.len()))?;
     cx.reply.count(items.len());

@@ -245,7 +245,8 @@ fn rank(cx: &mut Context, mut args: Args, direction: Direction) -> Result<()> {
 fn zrandmember(cx: &mut Context, mut args: Args) -> Result<()> {
     let (key, sample) = (args.key()?, Sample::parse(cx, args, Some("WITHSCORES"))?);
     let (set, with_scores) = (cx.keys.read::<SortedSet>(key)?.unwrap_or_default(), sample.with_values);
-    sample.write(cx.reply, set.len(), |reply, rank| write_member(reply, set.at(rank), with_scores))
+    let mut member_at = set.by_rank();
+    sample.write(cx.reply, set.len(), |reply, rank| write_member(reply, member_at(rank), with_scores))
 }
 
 fn zscan(cx: &mut Context, args: Args) -> Result<()> {

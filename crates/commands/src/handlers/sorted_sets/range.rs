@@ -152,8 +152,11 @@ fn range(cx: &mut Context, mut args: Args, fixed: Option<(By, Direction)>) -> Re
 
 fn zrangestore(cx: &mut Context, mut args: Args) -> Result<()> {
     let (target, source, query) = (args.key()?, args.key()?, Query::read(args, None, false)?);
-    let (mut batch, limits, room) =
-        (algebra::batch(cx, Kind::SortedSet), limits(cx.settings()), Room::store(cx.keys.env, Kind::SortedSet));
+    let (mut batch, limits, room) = (
+        algebra::batch(cx.keys.env, Kind::SortedSet),
+        limits(cx.settings()),
+        Room::store(cx.keys.env, Kind::SortedSet),
+    );
     let set = cx.keys.read::<SortedSet>(source)?.unwrap_or_default();
     let members = set.range(query.ranks(set));
     room.check_for_draft(members.clone().map(|one| one.member.len()))?;

@@ -5,20 +5,21 @@ use std::ops::Range;
 use super::Element;
 use super::block::Block;
 use super::outside::Outside;
-use super::tree::{Separator, Tree};
 
 /// A tree, whatever its separators.
 pub trait Leaves {
-    /// The leaf that holds `rank`, and the rank of its first record.
-    fn leaf_at(&self, rank: usize) -> (Block<'_>, usize);
+    /// The leaf that holds `rank`, the rank of its first record, and its place among its siblings.
+    fn leaf_at(&self, rank: usize) -> (Block<'_>, usize, Option<(&dyn Twig, usize)>);
 }
 
-impl<S: Separator> Leaves for Tree<S> {
-    fn leaf_at(&self, rank: usize) -> (Block<'_>, usize) {
-        let (_, block, index) = self.select(rank);
-        (block, rank - index)
-    }
+/// A branch whose children are leaves.
+pub trait Twig {
+    /// That child, if there is one. The child `later` starts to load.
+    fn leaf(&self, child: usize, later: usize) -> Option<Block<'_>>;
 }
+
+/// A rank that is this close to the leaf in hand is in its neighbour.
+const NEAR: usize = 8;
 
 /// Runs in both directions.
 #[derive(Clone)]
@@ -28,18 +29,19 @@ pub struct Elements<'a> {
     /// The rank of the block's first record.
     first: usize,
     tree: Option<&'a dyn Leaves>,
+    parent: Option<(&'a dyn Twig, usize)>,
     outside: &'a Outside,
 }
 
 impl<'a> Elements<'a> {
     #[inline]
     pub(super) fn of_block(block: Block<'a>, outside: &'a Outside) -> Self {
-        Self { ranks: 0..block.len(), block, first: 0, tree: None, outside }
+        Self { ranks: 0..block.len(), block, first: 0, tree: None, parent: None, outside }
     }
 
     #[inline]
     pub(super) fn of_tree(tree: &'a dyn Leaves, len: usize, outside: &'a Outside) -> Self {
-        Self { ranks: 0..len, block: Block::default(), first: 0, tree: Some(tree), outside }
+        Self { ranks: 0..len, block: Block::default(), first: 0, tree: Some(tree), parent: None, outside }
     }
 
     /// Narrows a fresh iterator to these ranks, as far as it has them.
@@ -50,10 +52,32 @@ impl<'a> Elements<'a> {
 
     #[inline(always)]
     pub fn at(&mut self, rank: usize) -> Element<'a> {
-        if rank.wrapping_sub(self.first) >= self.block.len() {
-            (self.block, self.first) = self.tree.expect("the rank exists").leaf_at(rank);
+        if !self.holds(rank) {
+            self.move_to(rank);
         }
         self.block.get(rank - self.first).resolve(self.outside)
+    }
+
+    #[inline(always)]
+    fn holds(&self, rank: usize) -> bool {
+        rank.wrapping_sub(self.first) < self.block.len()
+    }
+
+    #[inline(never)]
+    fn move_to(&mut self, rank: usize) {
+        let end = self.first + self.block.len();
+        if let Some((twig, child)) = &mut self.parent
+            && (self.first.saturating_sub(NEAR)..end + NEAR).contains(&rank)
+        {
+            let step = if rank < end { -1 } else { 1 };
+            *child = child.wrapping_add_signed(step);
+            if let Some(block) = twig.leaf(*child, child.wrapping_add_signed(step)) {
+                (self.block, self.first) = (block, if rank < end { self.first - block.len() } else { end });
+            }
+        }
+        if !self.holds(rank) {
+            (self.block, self.first, self.parent) = self.tree.expect("the rank exists").leaf_at(rank);
+        }
     }
 }
 

@@ -222,9 +222,10 @@ pub(super) fn remove_ranks(holder: &mut impl Holder, ranks: Range<usize>) {
 }
 
 /// Removes from a packed collection the elements that `is_unwanted` holds for, and returns their number.
-pub(super) fn remove_packed(holder: &mut impl Holder, is_unwanted: impl Fn(Element) -> bool) -> usize {
+pub(super) fn remove_packed(holder: &mut impl Holder, is_unwanted: impl Fn(usize, Element) -> bool) -> usize {
     let block = Block::new(holder.bytes());
-    let kept: Vec<usize> = (0..block.len()).filter(|&index| !is_unwanted(block.get(index).resolve(&NOTHING))).collect();
+    let kept: Vec<usize> =
+        (0..block.len()).filter(|&index| !is_unwanted(index, block.get(index).resolve(&NOTHING))).collect();
     let removed = block.len() - kept.len();
     if removed > 0 {
         let bytes = block::build(block.pick(kept.into_iter()));

@@ -287,6 +287,16 @@ impl Table {
         }
     }
 
+    /// Removes a set's members by their indexes in [`Self::iter`].
+    pub fn remove_members_where(&mut self, is_unwanted: impl Fn(usize) -> bool) {
+        let mut indexes = 0..;
+        self.by_hash.retain(|record| {
+            let goes = indexes.next().is_some_and(&is_unwanted);
+            record.key.index().filter(|_| goes).into_iter().for_each(|index| self.outside.remove(index));
+            !goes
+        });
+    }
+
     /// Removes a sorted set's members at these ranks from the tree by hash, in one pass over it.
     fn sweep_by_hash(&mut self, ranks: Range<usize>) {
         let [first, last] = [ranks.start, ranks.end - 1].map(|rank| {

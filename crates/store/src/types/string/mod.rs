@@ -57,6 +57,18 @@ impl<'a> StrRef<'a> {
         }
     }
 
+    /// The number of these bits that are set. For most of a large string, it counts only those outside them.
+    #[inline]
+    pub fn ones_among(self, bits: Range<usize>) -> usize {
+        let (bytes, end) = (self.bytes(), 8 * self.bytes().len());
+        match self {
+            Self::Shared(large) if bits.len() > if large.ones.get().is_some() { end / 2 } else { end - end / 16 } => {
+                self.ones() - bitmap::count(bytes, 0..bits.start) - bitmap::count(bytes, bits.end..end)
+            }
+            _ => bitmap::count(bytes, bits),
+        }
+    }
+
     /// The memory that it takes to [edit](Str::edit) it and pad it to `min_len`.
     #[inline]
     pub fn edit_cost(self, min_len: usize) -> usize {

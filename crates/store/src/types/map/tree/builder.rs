@@ -65,7 +65,7 @@ impl<S: Separator> Builder<S> {
 
 impl<S: Separator> Tree<S> {
     /// Keeps only the records that `is_wanted` holds for. Each old leaf is freed as soon as it has been read.
-    pub fn retain(&mut self, is_wanted: impl Fn(Stored) -> bool) {
+    pub fn retain(&mut self, mut is_wanted: impl FnMut(Stored) -> bool) {
         let (mut builder, mut kept) = (Builder::default(), Vec::new());
         take_apart(std::mem::take(self).root, None, &mut |separator, leaf| {
             let block = Block::new(leaf.bytes());

@@ -13,6 +13,7 @@ pub use builder::{Builder, RECORDS_PER_LEAF};
 use triomphe::Arc;
 
 use super::block::{self, Block, Edit};
+use super::elements::{Leaves, Twig};
 use super::holder::Buffer;
 use super::leaf::Leaf;
 use super::{SLICE_BYTES, insert_tightly, moved_vec, vec_bytes};
@@ -130,10 +131,7 @@ impl<S: Separator> Tree<S> {
 
     /// The leaf of the record that has `rank` others before it, and the record's index there.
     pub fn select(&self, mut rank: usize) -> (Path, Block<'_>, usize) {
-        let (path, block) = self.descend(|branch| {
-            prefetch_start(&branch.counts);
-            branch.child_at(&mut rank)
-        });
+        let (path, block) = self.descend(|branch| branch.child_at(&mut rank));
         (path, block, rank)
     }
 
@@ -233,6 +231,25 @@ impl<S: Separator> Tree<S> {
             }
         }
         rank
+    }
+}
+
+impl<S: Separator> Leaves for Tree<S> {
+    fn leaf_at(&self, rank: usize) -> (Block<'_>, usize, Option<(&dyn Twig, usize)>) {
+        let (mut index, mut parent) = (rank, None);
+        let (_, block) = self.descend(|branch| parent.insert((branch as &dyn Twig, branch.child_at(&mut index))).1);
+        (block, rank - index, parent)
+    }
+}
+
+impl<S> Twig for Branch<S> {
+    fn leaf(&self, child: usize, later: usize) -> Option<Block<'_>> {
+        let bytes = |child| match self.children.get(child)? {
+            Node::Leaf(leaf) => Some(leaf.bytes()),
+            Node::Branch(_) => None,
+        };
+        bytes(later).into_iter().for_each(prefetch_start);
+        bytes(child).map(Block::new)
     }
 }
 
@@ -353,7 +370,13 @@ impl<S: Separator> Branch<S> {
     /// The child that holds `rank`, which becomes the rank within that child.
     #[inline]
     fn child_at(&self, rank: &mut usize) -> usize {
+        const GROUP: usize = 8;
+        prefetch_start(&self.counts);
         let mut child = 0;
+        for sum in self.counts.as_chunks::<GROUP>().0.iter().map(|group| group.iter().sum()) {
+            let Some(rest) = rank.checked_sub(sum) else { break };
+            (*rank, child) = (rest, child + GROUP);
+        }
         while *rank >= self.counts[child] {
             *rank -= self.counts[child];
             child += 1;
