@@ -51,17 +51,19 @@ impl Listeners {
 
     /// Follows CONFIG SET, or else goes on listening where it did.
     pub fn reconfigure(&mut self, new: &Settings) -> anyhow::Result<()> {
-        let old = self.settings.clone();
-        let has_moved = |&is_tls: &bool| old.bind != new.bind || port(&old, is_tls) != port(new, is_tls);
+        let has_moved =
+            |&is_tls: &bool| self.settings.bind != new.bind || port(&self.settings, is_tls) != port(new, is_tls);
         let moved: Vec<_> = [false, true].into_iter().filter(has_moved).collect();
+        if moved.is_empty() {
+            return Ok(());
+        }
+        let old = self.settings.clone();
         if let Err(error) = self.reopen(new, &moved) {
             self.reopen(&old, &moved).unwrap_or_else(|lost| log::error!("The old address is lost too: {lost:#}"));
             return Err(error);
         }
-        if !moved.is_empty() {
-            self.settings = new.clone();
-            log::info!("Now accepting connections on {}", self.addresses());
-        }
+        self.settings = new.clone();
+        log::info!("Now accepting connections on {}", self.addresses());
         Ok(())
     }
 

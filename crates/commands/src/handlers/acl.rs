@@ -28,13 +28,13 @@ declare! { Server:
     /// Returns the names of all users.
     "acl|users" 2 [ADMIN NOSCRIPT LOADING] [] => Data(users);
     /// Returns the connection's user.
-    "acl|whoami" 2 [NOSCRIPT LOADING] [] => Session(whoami);
+    "acl|whoami" 2 [NOSCRIPT LOADING BRIEF] [] => Session(whoami);
     /// Returns the categories, or the commands in one.
     "acl|cat" -2 [NOSCRIPT LOADING] [] => Data(cat);
     /// Returns the latest refusals, or forgets them.
     "acl|log" -2 [ADMIN NOSCRIPT LOADING] [] => Data(log);
     /// Tells whether a user could run a command.
-    "acl|dryrun" -4 [ADMIN NOSCRIPT LOADING] [] => Data(dryrun), is_secret: Some(|_, index| index > 3);
+    "acl|dryrun" -4 [ADMIN NOSCRIPT LOADING BRIEF] [] => Data(dryrun), is_secret: Some(|_, index| index > 3);
     /// Returns a random password.
     "acl|genpass" -2 [NOSCRIPT LOADING] [] => Data(genpass);
     /// Replaces all users with those of the ACL file.
@@ -42,7 +42,7 @@ declare! { Server:
     /// Writes all users to the ACL file.
     "acl|save" 2 [ADMIN NOSCRIPT LOADING] [] => Data(save);
     /// Lists the subcommands.
-    "acl|help" 2 [LOADING] [] => Data(help);
+    "acl|help" 2 [LOADING BRIEF] [] => Data(help);
 }
 
 fn failure(cause: impl std::fmt::Display) -> Error {

@@ -19,13 +19,13 @@ declare! { Connection:
     /// Inspects and controls connections.
     "client" -2 [] [] => Data(container);
     /// Returns the connection's id.
-    "client|id" 2 [NOSCRIPT LOADING] [] => Session(id);
+    "client|id" 2 [NOSCRIPT LOADING BRIEF] [] => Session(id);
     /// Names the connection.
-    "client|setname" 3 [NOSCRIPT LOADING] [] => Session(setname);
+    "client|setname" 3 [NOSCRIPT LOADING BRIEF] [] => Session(setname);
     /// Returns the connection's name.
-    "client|getname" 2 [NOSCRIPT LOADING] [] => Session(getname);
+    "client|getname" 2 [NOSCRIPT LOADING BRIEF] [] => Session(getname);
     /// Notes the name or version of the client library.
-    "client|setinfo" 4 [NOSCRIPT LOADING] [] => Session(setinfo);
+    "client|setinfo" 4 [NOSCRIPT LOADING BRIEF] [] => Session(setinfo);
     /// Describes the connection.
     "client|info" 2 [NOSCRIPT LOADING] [] => Session(info);
     /// Describes all connections, or those of a type or with given ids.
@@ -35,17 +35,17 @@ declare! { Connection:
     /// Ends another connection's wait for a key.
     "client|unblock" -3 [ADMIN NOSCRIPT LOADING ALL_SHARDS] [] => Data(unblock);
     /// Keeps the connection from being closed for the memory that it holds.
-    "client|no-evict" 3 [ADMIN NOSCRIPT LOADING] [] => Session(no_evict);
+    "client|no-evict" 3 [ADMIN NOSCRIPT LOADING BRIEF] [] => Session(no_evict);
     /// Keeps the connection's reads from counting as uses of their keys.
-    "client|no-touch" 3 [NOSCRIPT LOADING] [] => Session(no_touch);
+    "client|no-touch" 3 [NOSCRIPT LOADING BRIEF] [] => Session(no_touch);
     /// Holds back all commands or only writes, and expiry and eviction, for some milliseconds.
     "client|pause" -3 [ADMIN NOSCRIPT LOADING ALL_SHARDS] [] => Data(pause);
     /// Ends a pause.
     "client|unpause" 2 [ADMIN NOSCRIPT LOADING] [] => Data(unpause);
     /// Turns replies on or off, or skips the next.
-    "client|reply" 3 [NOSCRIPT LOADING NO_MULTI] [] => Session(reply);
+    "client|reply" 3 [NOSCRIPT LOADING NO_MULTI BRIEF] [] => Session(reply);
     /// Lists the subcommands.
-    "client|help" 2 [LOADING] [] => Data(help);
+    "client|help" 2 [LOADING BRIEF] [] => Data(help);
 }
 
 fn id(cx: &mut Context, session: &mut Session, _: Args) -> Result<()> {

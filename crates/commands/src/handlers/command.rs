@@ -19,7 +19,7 @@ declare! { Server:
     /// Describes all commands.
     "command" -1 [LOADING] [] => Data(info), subject: CONNECTION;
     /// Returns the number of commands.
-    "command|count" 2 [LOADING] [] => Data(count), subject: CONNECTION;
+    "command|count" 2 [LOADING BRIEF] [] => Data(count), subject: CONNECTION;
     /// Describes some or all commands.
     "command|info" -2 [LOADING] [] => Data(info), subject: CONNECTION;
     /// Returns the summaries of some or all commands.
@@ -27,11 +27,11 @@ declare! { Server:
     /// Returns the names of all commands, or of those in a category or matching a pattern.
     "command|list" -2 [LOADING] [] => Data(list), subject: CONNECTION;
     /// Returns the keys of a call.
-    "command|getkeys" -3 [LOADING] [] => Data(getkeys), subject: CONNECTION;
+    "command|getkeys" -3 [LOADING BRIEF] [] => Data(getkeys), subject: CONNECTION;
     /// Returns the keys of a call, and what it does to each.
-    "command|getkeysandflags" -3 [LOADING] [] => Data(getkeysandflags), subject: CONNECTION;
+    "command|getkeysandflags" -3 [LOADING BRIEF] [] => Data(getkeysandflags), subject: CONNECTION;
     /// Lists the subcommands.
-    "command|help" 2 [LOADING] [] => Data(help), subject: CONNECTION;
+    "command|help" 2 [LOADING BRIEF] [] => Data(help), subject: CONNECTION;
 }
 
 static TOP_LEVEL: LazyLock<Vec<&Command>> =

@@ -22,7 +22,7 @@ declare! { Server:
     /// Sets the statistics back to zero.
     "config|resetstat" 2 [ADMIN NOSCRIPT LOADING ALL_SHARDS] [] => Data(resetstat);
     /// Lists the subcommands.
-    "config|help" 2 [LOADING] [] => Data(help);
+    "config|help" 2 [LOADING BRIEF] [] => Data(help);
 }
 
 /// `replicaof` is whom the server follows now.

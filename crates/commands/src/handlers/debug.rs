@@ -33,7 +33,7 @@ declare! { Server:
     /// Crashes the server.
     "debug|panic" 2 [ADMIN NOSCRIPT LOADING] [] => Session(panic);
     /// Lists the subcommands.
-    "debug|help" 2 [LOADING] [] => Data(help);
+    "debug|help" 2 [LOADING BRIEF] [] => Data(help);
 }
 
 /// Every subcommand begins with this.

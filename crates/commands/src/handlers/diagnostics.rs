@@ -17,27 +17,27 @@ declare! { Server:
     /// Returns the newest entries: 10, a given number, or all for -1.
     "slowlog|get" -2 [ADMIN LOADING] [] => Data(slowlog_get);
     /// Returns the number of entries.
-    "slowlog|len" 2 [ADMIN LOADING] [] => Data(slowlog_len);
+    "slowlog|len" 2 [ADMIN LOADING BRIEF] [] => Data(slowlog_len);
     /// Removes all entries.
     "slowlog|reset" 2 [ADMIN LOADING] [] => Data(slowlog_reset);
     /// Lists the subcommands.
-    "slowlog|help" 2 [LOADING] [] => Data(help);
+    "slowlog|help" 2 [LOADING BRIEF] [] => Data(help);
     /// Shows what has held the server up.
     "latency" -2 [] [] => Data(container);
     /// Returns the latest and the worst spike of each event.
-    "latency|latest" 2 [ADMIN NOSCRIPT LOADING] [] => Data(latest);
+    "latency|latest" 2 [ADMIN NOSCRIPT LOADING BRIEF] [] => Data(latest);
     /// Returns the spikes of an event.
-    "latency|history" 3 [ADMIN NOSCRIPT LOADING] [] => Data(history);
+    "latency|history" 3 [ADMIN NOSCRIPT LOADING BRIEF] [] => Data(history);
     /// Draws the spikes of an event.
     "latency|graph" 3 [ADMIN NOSCRIPT LOADING] [] => Data(graph);
     /// Forgets the spikes of some or all events.
-    "latency|reset" -2 [ADMIN NOSCRIPT LOADING] [] => Data(reset);
+    "latency|reset" -2 [ADMIN NOSCRIPT LOADING BRIEF] [] => Data(reset);
     /// Sums up the spikes, and says what to do about them.
     "latency|doctor" 2 [ADMIN NOSCRIPT LOADING] [] => Data(doctor);
     /// Returns how the times of some or all commands are distributed.
     "latency|histogram" -2 [ADMIN NOSCRIPT LOADING] [] => Data(histogram);
     /// Lists the subcommands.
-    "latency|help" 2 [LOADING] [] => Data(help);
+    "latency|help" 2 [LOADING BRIEF] [] => Data(help);
     /// Streams every command that the server runs.
     "monitor" 1 [ADMIN NOSCRIPT LOADING] [] => Session(monitor);
 }

@@ -34,11 +34,11 @@ declare! { Scripting:
     /// Adds the libraries of a payload.
     "function|restore" -3 [NOSCRIPT WRITE DENYOOM ALL_SHARDS] [] => Data(restore);
     /// Tells which function runs long, and how many there are.
-    "function|stats" 2 [NOSCRIPT ALLOW_BUSY] [] => Data(stats);
+    "function|stats" 2 [NOSCRIPT ALLOW_BUSY BRIEF] [] => Data(stats);
     /// Stops a function that runs long, unless it has written.
     "function|kill" 2 [NOSCRIPT ALLOW_BUSY] [] => Data(kill);
     /// Lists the subcommands.
-    "function|help" 2 [LOADING] [] => Data(help);
+    "function|help" 2 [LOADING BRIEF] [] => Data(help);
 }
 
 const ENGINE: &str = "LUA";

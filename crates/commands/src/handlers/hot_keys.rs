@@ -22,7 +22,7 @@ declare! { Server:
     /// Forgets a session that has stopped.
     "hotkeys|reset" 2 [ADMIN NOSCRIPT] [] => Data(reset);
     /// Lists the subcommands.
-    "hotkeys|help" 2 [LOADING] [] => Data(help);
+    "hotkeys|help" 2 [LOADING BRIEF] [] => Data(help);
 }
 
 const DEFAULT_COUNT: usize = 10;

@@ -32,15 +32,15 @@ declare! { Generic:
     /// Tells how a key is stored and used.
     "object" -2 [] [] => Data(container);
     /// Returns how a value is stored.
-    "object|encoding" 3 [READONLY] [INSPECT.at(2)] => Data(object_encoding);
+    "object|encoding" 3 [READONLY BRIEF] [INSPECT.at(2)] => Data(object_encoding);
     /// Returns a key's access counter, under an LFU or adaptive policy.
-    "object|freq" 3 [READONLY] [INSPECT.at(2)] => Data(object_freq);
+    "object|freq" 3 [READONLY BRIEF] [INSPECT.at(2)] => Data(object_freq);
     /// Returns the seconds since a key was used.
-    "object|idletime" 3 [READONLY] [INSPECT.at(2)] => Data(object_idletime);
+    "object|idletime" 3 [READONLY BRIEF] [INSPECT.at(2)] => Data(object_idletime);
     /// Returns 1: values are never shared between keys.
-    "object|refcount" 3 [READONLY] [INSPECT.at(2)] => Data(|cx, args| object_figure(cx, args, |_, _| Ok(1)));
+    "object|refcount" 3 [READONLY BRIEF] [INSPECT.at(2)] => Data(|cx, args| object_figure(cx, args, |_, _| Ok(1)));
     /// Lists the subcommands.
-    "object|help" 2 [LOADING] [] => Data(help);
+    "object|help" 2 [LOADING BRIEF] [] => Data(help);
 }
 
 fn count_keys(cx: &mut Context, args: Args, mut test: impl FnMut(&mut Keyspace, Key) -> bool) -> Result<()> {

@@ -9,13 +9,13 @@ use services::spec::Topic::{self, Channel, Pattern, ShardChannel};
 
 declare! { PubSub:
     /// Listens to channels.
-    "subscribe" -2 [PUBSUB NOSCRIPT LOADING SUBSCRIBER] [] => Session(|cx, session, args| subscribe(cx, session, args, Channel)),
+    "subscribe" -2 [PUBSUB NOSCRIPT LOADING SUBSCRIBER BRIEF] [] => Session(|cx, session, args| subscribe(cx, session, args, Channel)),
         needs: Some(|_| Needs::Channels(Channel, usize::MAX));
     /// Listens to the channels that match patterns.
-    "psubscribe" -2 [PUBSUB NOSCRIPT LOADING SUBSCRIBER] [] => Session(|cx, session, args| subscribe(cx, session, args, Pattern)),
+    "psubscribe" -2 [PUBSUB NOSCRIPT LOADING SUBSCRIBER BRIEF] [] => Session(|cx, session, args| subscribe(cx, session, args, Pattern)),
         needs: Some(|_| Needs::Channels(Pattern, usize::MAX));
     /// Listens to shard channels.
-    "ssubscribe" -2 [PUBSUB NOSCRIPT LOADING SUBSCRIBER] []
+    "ssubscribe" -2 [PUBSUB NOSCRIPT LOADING SUBSCRIBER BRIEF] []
         => Session(|cx, session, args| subscribe(cx, session, args, ShardChannel)),
         needs: Some(|_| Needs::Channels(ShardChannel, usize::MAX));
     /// Stops listening to some channels, or all.
@@ -40,13 +40,13 @@ declare! { PubSub:
     /// Returns the shard channels that have subscribers.
     "pubsub|shardchannels" -2 [PUBSUB LOADING] [] => Data(|cx, args| channels(cx, args, ShardChannel));
     /// Counts the subscribers of channels.
-    "pubsub|numsub" -2 [PUBSUB LOADING] [] => Data(|cx, args| numsub(cx, args, Channel));
+    "pubsub|numsub" -2 [PUBSUB LOADING BRIEF] [] => Data(|cx, args| numsub(cx, args, Channel));
     /// Counts the subscribers of shard channels.
-    "pubsub|shardnumsub" -2 [PUBSUB LOADING] [] => Data(|cx, args| numsub(cx, args, ShardChannel));
+    "pubsub|shardnumsub" -2 [PUBSUB LOADING BRIEF] [] => Data(|cx, args| numsub(cx, args, ShardChannel));
     /// Counts the patterns that have subscribers.
-    "pubsub|numpat" 2 [PUBSUB LOADING] [] => Data(numpat);
+    "pubsub|numpat" 2 [PUBSUB LOADING BRIEF] [] => Data(numpat);
     /// Lists the subcommands.
-    "pubsub|help" 2 [LOADING] [] => Data(help);
+    "pubsub|help" 2 [LOADING BRIEF] [] => Data(help);
 }
 
 fn confirm(cx: &mut Context, session: &Session, topic: Topic, verb: &str, name: Option<&[u8]>) {

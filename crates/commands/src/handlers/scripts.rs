@@ -25,13 +25,13 @@ declare! { Scripting:
     /// Compiles a script, keeps it and returns its SHA-1.
     "script|load" 3 [NOSCRIPT GROWS STREAMED] [] => Session(load);
     /// Tells which scripts are cached.
-    "script|exists" -3 [NOSCRIPT] [] => Data(exists);
+    "script|exists" -3 [NOSCRIPT BRIEF] [] => Data(exists);
     /// Empties the script cache.
     "script|flush" -2 [NOSCRIPT STREAMED] [] => Session(flush);
     /// Stops a script that runs long, unless it has written.
     "script|kill" 2 [NOSCRIPT ALLOW_BUSY] [] => Data(kill);
     /// Lists the subcommands.
-    "script|help" 2 [LOADING] [] => Data(help);
+    "script|help" 2 [LOADING BRIEF] [] => Data(help);
 }
 
 fn eval(cx: &mut Context, session: &mut Session, args: Args) -> Result<()> {

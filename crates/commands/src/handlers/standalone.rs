@@ -13,7 +13,7 @@ declare! { Server:
     /// Returns an empty list.
     "module|list" 2 [ADMIN NOSCRIPT] [] => Data(list_modules);
     /// Lists the subcommands.
-    "module|help" 2 [LOADING] [] => Data(help);
+    "module|help" 2 [LOADING BRIEF] [] => Data(help);
     /// Returns the server's version.
     "lolwut" -1 [READONLY FAST] [] => Data(lolwut);
 }

@@ -14,9 +14,9 @@ declare! { Connection:
     /// Says whether to track the keys of the next command.
     "client|caching" 3 [NOSCRIPT LOADING BRIEF] [] => Session(caching);
     /// Returns the connection's tracking options.
-    "client|trackinginfo" 2 [NOSCRIPT LOADING] [] => Session(trackinginfo);
+    "client|trackinginfo" 2 [NOSCRIPT LOADING BRIEF] [] => Session(trackinginfo);
     /// Returns the client that takes this connection's invalidations.
-    "client|getredir" 2 [NOSCRIPT LOADING] [] => Session(getredir);
+    "client|getredir" 2 [NOSCRIPT LOADING BRIEF] [] => Session(getredir);
 }
 
 const MAX_PREFIXES: usize = 1024;

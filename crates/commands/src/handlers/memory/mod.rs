@@ -16,7 +16,7 @@ declare! { Server:
     /// Reports on memory.
     "memory" -2 [] [] => Data(container);
     /// Returns the bytes that a key and its value take.
-    "memory|usage" -3 [READONLY] [INSPECT.at(2)] => Data(usage);
+    "memory|usage" -3 [READONLY BRIEF] [INSPECT.at(2)] => Data(usage);
     /// Returns where the memory goes, and how many keys are about to expire.
     "memory|stats" 2 [ALL_SHARDS] [] => Data(stats);
     /// Looks for memory problems and says what to do about them.
@@ -32,7 +32,7 @@ declare! { Server:
     /// Has every shard return its free memory to the system.
     "memory|purge" 2 [] [] => Data(purge);
     /// Lists the subcommands.
-    "memory|help" 2 [LOADING] [] => Data(help);
+    "memory|help" 2 [LOADING BRIEF] [] => Data(help);
 }
 
 /// The fields of the expiry forecast, and how many seconds ahead each looks.
