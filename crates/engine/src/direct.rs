@@ -72,7 +72,7 @@ fn defer(runner: &Runner, lane: &mut Lane, cause: Cause) {
     }
 }
 
-/// The request, if it needs only its key and no room made for it.
+/// The request, if it needs only the shard and no room made for it.
 #[inline(always)]
 fn simple_call<'b>(
     batch: &'b Batch,
@@ -82,7 +82,7 @@ fn simple_call<'b>(
 ) -> Option<Call<'b>> {
     let (call, budget) = (batch.call(request?)?, &services.budget);
     let has_room = || !call.command.is(Flags::DENYOOM) || (budget.room() >= 0 && call.words.size() <= SMALL_WRITE);
-    (call.command.separates && !call.command.is(exceptions) && has_room() && is_served(services, session, call))
+    (call.command.is_simple && !call.command.is(exceptions) && has_room() && is_served(services, session, call))
         .then_some(call)
 }
 
@@ -92,7 +92,7 @@ fn simple_call<'b>(
 fn run_simple(runner: &mut Runner, batch: &Batch, lane: &mut Lane) -> Duration {
     let (server, budget) = (&runner.engine.server, &runner.services().budget);
     let (first, requests, connection) = (lane.next, &batch.requests[..lane.end], &mut *lane.connection);
-    let (session, mut next) = (&connection.session, first);
+    let (session, mut next, mut keyless) = (&connection.session, first, 0);
     let exceptions = exceptions(server, &runner.env()).filter(|_| session.is_plain() && !session.is_restricted);
     let Some((exceptions, mut call)) = exceptions
         .and_then(|flags| Some((flags, simple_call(batch, requests.get(first), flags, (&server.services, session))?)))
@@ -119,6 +119,13 @@ fn run_simple(runner: &mut Runner, batch: &Batch, lane: &mut Lane) -> Duration {
             Err(error) => cx.fail(call.command, &error),
         }
         next += 1;
+        if !call.command.separates {
+            keyless += usize::from(call.command.first_key == 0);
+            if cx.wait.is_some() {
+                joint::suspend_if_waiting(&mut cx, &mut connection.session, call);
+                break;
+            }
+        }
         if !call.command.is(Flags::READONLY) {
             let shard = &mut cx.keys.shards[0];
             shard.settle(budget);
@@ -132,8 +139,8 @@ fn run_simple(runner: &mut Runner, batch: &Batch, lane: &mut Lane) -> Duration {
         }
     }
     let (stats, elapsed) = (&mut cx.keys.shards[0].stats, cx.elapsed);
-    stats.commands += (next - first) as u64;
-    stats.own_commands += (next - first) as u64;
+    stats.commands += (next - first - keyless) as u64;
+    stats.own_commands += (next - first - keyless) as u64;
     lane.advance_to(next, batch);
     runner.finish_step();
     elapsed

@@ -186,12 +186,17 @@ fn run(runner: &mut Runner, connection: &mut Connection, call: Call, hook: LongR
         shard.stats.commands += 1;
         shard.stats.own_commands += u64::from(shard.id == home);
     }
+    suspend_if_waiting(&mut cx, session, call);
+    Ok(cx.elapsed)
+}
+
+#[inline]
+pub fn suspend_if_waiting(cx: &mut Context, session: &mut Session, call: Call) {
     if let Some(wait) = cx.wait.take() {
-        let until = wait.timeout.0.map(|timeout| services.host.uptime() + timeout);
-        let waiter = waking::enlist(&mut cx, session, call, *wait);
+        let until = wait.timeout.0.map(|timeout| cx.services().host.uptime() + timeout);
+        let waiter = waking::enlist(cx, session, call, *wait);
         session.suspension = Some(Suspension { waiter: Some(waiter), until, ..Suspension::default() });
     }
-    Ok(cx.elapsed)
 }
 
 /// Notes what a call has lacked, and what may be evicted for it.

@@ -50,6 +50,8 @@ pub struct Command {
     pub has_one_key: bool,
     /// Whether each of its keys needs nothing but its own shard.
     pub separates: bool,
+    /// Whether, given all shards, it needs nothing more than one that separates does, unless it blocks.
+    pub is_simple: bool,
     /// Whether its reply holds stored data, and so may be long.
     pub returns_data: bool,
     /// Whether it can be run again, if there was no memory for its reply.
@@ -89,6 +91,7 @@ impl Command {
             first_key: 0,
             has_one_key: false,
             separates: false,
+            is_simple: false,
             returns_data: false,
             is_repeatable: false,
         }

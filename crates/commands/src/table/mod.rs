@@ -197,6 +197,8 @@ fn derive_fields(command: &mut Command, index: usize) {
         && (command.has_one_key || (command.merge.is_some() && !command.keys.is_empty()))
         && command.reach.is_none()
         && !command.is(Flags::BLOCKING | Flags::ALL_SHARDS);
+    let is_special = command.is(Flags::ADMIN | Flags::ALL_SHARDS | Flags::MAY_WRITE | Flags::GROWS);
+    command.is_simple = command.separates || (matches!(command.handler, Handler::Data(_)) && !is_special);
     command.is_repeatable = matches!(command.handler, Handler::Data(_)) && command.is(Flags::READONLY);
     // A write that may add data and removes none returns only a number, or what its request replaces.
     let is_returned = |spec: &KeySpec| {
