@@ -11,7 +11,7 @@ use settings::Settings;
 
 use crate::outbound::OutboundQueue;
 use crate::replication::{Replication, Roles};
-use crate::report::{Past, Report};
+use crate::report::{Past, ProcessFigures, Report};
 use crate::scripts::Scripts;
 use crate::table::specs;
 
@@ -23,6 +23,7 @@ pub struct Server {
     pub snapshots: Snapshots,
     pub scripts: Scripts,
     pub past: Past,
+    pub process: ProcessFigures,
     pub roles: Roles,
     pub outbound: OutboundQueue,
 }
@@ -41,6 +42,7 @@ impl Server {
         let start = Cursor::new(services.wall_millis());
         let server = Self {
             past: Past::default(),
+            process: ProcessFigures::default(),
             shards: Shards::new(&services, &start),
             journal: Journal::new(start),
             blocked: Blocked::default(),

@@ -28,7 +28,8 @@ impl Report<'_> {
         let budget = &self.server.services.budget;
         let replication = self.server.services.replicas.look(|feed| feed.memory());
         let clients = (budget.connections() + budget.transient()).saturating_sub(replication.lag);
-        let ((overhead, startup), process) = (budget.overhead(), self.server.services.host.memory());
+        let ((overhead, startup), process) =
+            (budget.overhead(), self.server.process.memory(&*self.server.services.host));
         let outside_shards =
             overhead + budget.lent() + replication.lag + clients + self.sum(|shard| shard.tracking_bytes);
         let used = outside_shards + self.sum(|shard| shard.usage.charged());

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod memory;
+mod process;
 mod recent;
 mod sampling;
 
@@ -13,13 +14,14 @@ pub use cluster::ClusterReport;
 use keyspace::snapshots::Persistence;
 use keyspace::{Keyspace, ShardReport};
 pub use memory::MemoryReport;
+pub use process::ProcessFigures;
 pub use recent::{Activity, Past, Span};
 pub use sampling::{insight_of, oversee_samples, readings};
-use services::Conditions;
 use services::cluster::View;
 use services::diagnostics::{Distribution, Rates};
 use services::spec::{Spec, Topic};
 use services::stats::Stat;
+use services::{Conditions, ProcessUsage};
 use store::{DbStats, UnixMillis};
 
 use crate::server::Server;
@@ -121,6 +123,10 @@ impl<'e> Report<'e> {
         self.server.services.host.uptime()
     }
 
+    pub fn process_usage(&self) -> ProcessUsage {
+        self.server.process.usage(&*self.server.services.host)
+    }
+
     pub fn total(&self, stat: Stat) -> u64 {
         self.server.services.counters.iter().map(|counters| counters.get(stat)).sum()
     }
@@ -157,13 +163,12 @@ impl<'e> Report<'e> {
     }
 
     pub fn clients(&self) -> ClientsReport {
-        let clients = self.server.services.clients.list();
         let blocked = self.server.blocked.count()
             + self.server.services.pause.waiting()
             + self.server.services.replicas.waiting();
-        let mut report = ClientsReport { connected: clients.len(), blocked, ..ClientsReport::default() };
-        for activity in clients.iter().map(|client| *client.activity.lock()) {
-            report.connected -= usize::from(activity.party == services::clients::Party::Replica);
+        let mut report = ClientsReport { blocked, ..ClientsReport::default() };
+        for activity in self.server.services.clients.list().iter().map(|client| client.activity.lock()) {
+            report.connected += usize::from(activity.party != services::clients::Party::Replica);
             report.subscribers += usize::from(activity.is_subscriber());
             report.watching += usize::from(activity.watched > 0);
             report.largest_input = report.largest_input.max(activity.input_bytes);

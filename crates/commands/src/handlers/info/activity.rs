@@ -1,6 +1,7 @@
 //! The sections about commands and keys.
 
-use super::{Fields, Hundredths};
+use super::fields::Text;
+use super::{Decimal, Fields, hundredths};
 use crate::context::Context;
 use crate::report::{CommandReport, Report};
 use insight::Cause;
@@ -13,8 +14,8 @@ pub fn stats(cx: &Context, report: &Report, fields: &mut Fields) {
     fields.add("total_commands_processed", report.total_commands());
     Stat::ALL.into_iter().for_each(|(stat, name)| fields.add(name, report.total(stat)));
     fields.add("instantaneous_ops_per_sec", commands.round() as u64);
-    fields.add("instantaneous_input_kbps", Hundredths(input / 1024.0));
-    fields.add("instantaneous_output_kbps", Hundredths(output / 1024.0));
+    fields.add("instantaneous_input_kbps", hundredths(input / 1024.0));
+    fields.add("instantaneous_output_kbps", hundredths(output / 1024.0));
     fields.add("expired_keys", sum(|stats| stats.expired_keys));
     fields.add("expired_subkeys", sum(|stats| stats.expired_fields));
     fields.add("expired_time_cap_reached_count", sum(|stats| stats.expiry_cut_short));
@@ -27,11 +28,12 @@ pub fn stats(cx: &Context, report: &Report, fields: &mut Fields) {
     fields.add("keyspace_misses", sum(|stats| stats.misses));
     if cx.settings().insight {
         for (cause, misses) in Cause::ALL.into_iter().zip(report.insight().misses().explain()) {
-            fields.add(format_args!("keyspace_misses_{}", cause.name()), misses);
+            fields.add(("keyspace_misses_", cause.name()), misses);
         }
         let (keys, accesses) = report.insight().sample_shares();
-        fields.add("insight_keys_sampled", format_args!("{keys:.6}"));
-        fields.add("insight_accesses_sampled", format_args!("{accesses:.6}"));
+        for (name, share) in [("insight_keys_sampled", keys), ("insight_accesses_sampled", accesses)] {
+            fields.add(name, Decimal::<6>((share * 1e6).round() as u64));
+        }
     }
     let syncs = report.replication().syncs;
     fields.add("sync_full", syncs.full);
@@ -51,20 +53,26 @@ pub fn stats(cx: &Context, report: &Report, fields: &mut Fields) {
     for (reason, total) in
         ["auth", "cmd", "key", "channel", "db"].into_iter().zip(cx.services().access.journal.lock().totals)
     {
-        fields.add(format_args!("acl_access_denied_{reason}"), total);
+        fields.add(("acl_access_denied_", reason), total);
     }
-    fields.add_zeros(
-        "latest_fork_usec total_forks \
-         instantaneous_input_repl_kbps instantaneous_output_repl_kbps migrate_cached_sockets \
-         slave_expires_tracked_keys unexpected_error_replies io_threaded_reads_processed io_threaded_writes_processed",
-    );
+    fields.add_zeros(&[
+        "latest_fork_usec",
+        "total_forks",
+        "instantaneous_input_repl_kbps",
+        "instantaneous_output_repl_kbps",
+        "migrate_cached_sockets",
+        "slave_expires_tracked_keys",
+        "unexpected_error_replies",
+        "io_threaded_reads_processed",
+        "io_threaded_writes_processed",
+    ]);
 }
 
 pub fn commandstats(_: &Context, report: &Report, fields: &mut Fields) {
     for CommandReport { command, calls, time, rejected, failed, .. } in report.commands() {
-        let (micros, each) = (time.as_micros(), Hundredths(time.as_secs_f64() * 1e6 / calls.max(1) as f64));
+        let (micros, each) = (time.as_micros(), hundredths(time.as_secs_f64() * 1e6 / calls.max(1) as f64));
         fields.add(
-            format_args!("cmdstat_{}", command.name),
+            ("cmdstat_", command.name),
             format_args!(
                 "calls={calls},usec={micros},usec_per_call={each},rejected_calls={rejected},failed_calls={failed}"
             ),
@@ -87,11 +95,14 @@ pub fn unknown_commands(_: &Context, report: &Report, fields: &mut Fields) {
 
 pub fn latencystats(cx: &Context, report: &Report, fields: &mut Fields) {
     let (is_tracking, percentiles) = (cx.settings().latency_tracking, &cx.settings().latency_tracking_info_percentiles);
+    let labels: Vec<_> = percentiles.iter().map(|percent| format!(",p{percent}=")).collect();
     for CommandReport { command, latency, .. } in report.commands() {
         if is_tracking && latency.count() > 0 && !percentiles.is_empty() {
-            let figure = |percent: &f64| format!("p{percent}={:.3}", latency.percentile(*percent).as_secs_f64() * 1e6);
-            let figures: Vec<_> = percentiles.iter().map(figure).collect();
-            fields.add(format_args!("latency_percentiles_usec_{}", command.name), figures.join(","));
+            let mut figures = String::with_capacity(64);
+            for (label, &percent) in labels.iter().zip(percentiles) {
+                (&**label, Decimal::<3>(latency.percentile(percent).as_nanos() as u64)).write(&mut figures);
+            }
+            fields.add(("latency_percentiles_usec_", command.name), &figures[1..]);
         }
     }
 }
@@ -99,13 +110,13 @@ pub fn latencystats(cx: &Context, report: &Report, fields: &mut Fields) {
 pub fn shards(_: &Context, report: &Report, fields: &mut Fields) {
     for ShardReport { id, keys, usage, slice, stats, expiry_lag, .. } in &report.shards {
         let ShardStats { commands, own_commands, hits, misses, expired_keys, evicted_keys, .. } = stats;
-        let share = *own_commands as f64 / (*commands).max(1) as f64;
+        let share = Decimal::<3>((1e3 * *own_commands as f64 / (*commands).max(1) as f64).round() as u64);
         let (memory, lag) = (usage.charged(), expiry_lag.as_millis());
         fields.add(
             format_args!("shard{}", id.0),
             format_args!(
                 "keys={keys},used_memory={memory},slice={slice},commands={commands},expiry_lag_ms={lag},hits={hits},\
-                 misses={misses},expired_keys={expired_keys},evicted_keys={evicted_keys},owner_share={share:.3}"
+                 misses={misses},expired_keys={expired_keys},evicted_keys={evicted_keys},owner_share={share}"
             ),
         );
     }

@@ -2,7 +2,7 @@
 
 use settings::Named;
 
-use super::{Fields, Hundredths};
+use super::{Fields, hundredths};
 use crate::context::Context;
 use crate::report::{MemoryReport, Report};
 
@@ -10,23 +10,22 @@ impl Fields {
     /// Also as Redis prints it for people.
     fn add_size(&mut self, name: &str, bytes: usize) {
         self.add(name, bytes);
-        self.text.push_str(name);
         match bytes.checked_ilog2().unwrap_or(0) as usize / 10 {
-            0 => self.add("_human", format_args!("{bytes}B")),
+            0 => self.add((name, "_human"), (bytes, 'B')),
             power => {
                 let (number, unit) = (bytes as f64 / (1_u64 << (10 * power)) as f64, char::from(b"BKMGTPE"[power]));
-                self.add("_human", format_args!("{}{unit}", Hundredths(number)));
+                self.add((name, "_human"), (hundredths(number), unit));
             }
         }
     }
 
     fn add_percent(&mut self, name: &str, part: usize, whole: usize) {
-        self.add(name, format_args!("{}%", Hundredths(100.0 * part as f64 / whole.max(1) as f64)));
+        self.add(name, (hundredths(100.0 * part as f64 / whole.max(1) as f64), '%'));
     }
 
     fn add_ratio(&mut self, name: &str, of: usize, to: usize) {
-        self.add(format_args!("{name}_ratio"), Hundredths(of as f64 / to.max(1) as f64));
-        self.add(format_args!("{name}_bytes"), of as i64 - to as i64);
+        self.add((name, "_ratio"), hundredths(of as f64 / to.max(1) as f64));
+        self.add((name, "_bytes"), of as i64 - to as i64);
     }
 }
 
@@ -60,7 +59,7 @@ pub fn memory(cx: &Context, report: &Report, fields: &mut Fields) {
         anonymous,
         resident,
     } = report.memory();
-    let usage = cx.services().host.usage();
+    let usage = report.process_usage();
     fields.add_size("used_memory", used);
     fields.add_size("used_memory_rss", resident);
     fields.add_size("used_memory_peak", peak);
@@ -86,10 +85,7 @@ pub fn memory(cx: &Context, report: &Report, fields: &mut Fields) {
     fields.add("mem_clients_slaves", replication.lag);
     fields.add("mem_replication_backlog", replication.backlog);
     fields.add("mem_total_replication_buffers", replication.backlog + replication.lag);
-    fields.add_zeros(
-        "mem_not_counted_for_evict \
-         mem_cluster_links mem_aof_buffer",
-    );
+    fields.add_zeros(&["mem_not_counted_for_evict", "mem_cluster_links", "mem_aof_buffer"]);
     fields.add("mem_clients_normal", clients);
     fields.add("mem_insight", if cx.settings().insight { report.insight().memory() } else { 0 });
     fields.add("mem_allocator", "mimalloc");

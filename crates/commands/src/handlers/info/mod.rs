@@ -1,12 +1,13 @@
 //! INFO.
 
 mod activity;
+mod fields;
 mod keys;
 mod memory;
 mod replication;
 mod server;
 
-use std::fmt::{Arguments, Display, Formatter, Write};
+use fields::{Decimal, Fields, hundredths};
 
 use super::prelude::*;
 use crate::report::Report;
@@ -42,53 +43,6 @@ const SECTIONS: &[Section] = &[
     Section { name: "Keyspace", is_default: true, fill: activity::keyspace },
     Section { name: "Keysizes", is_default: true, fill: keys::keysizes },
 ];
-
-struct Fields {
-    text: String,
-    /// No other section was asked for.
-    is_alone: bool,
-}
-
-impl Fields {
-    /// Figures of things that there are none of here, such as forks, which tools read all the same.
-    fn add_zeros(&mut self, names: &str) {
-        names.split_ascii_whitespace().for_each(|name| self.text.extend([name, ":0\r\n"]));
-    }
-
-    fn add(&mut self, name: impl Name, value: impl Display) {
-        name.write(&mut self.text);
-        self.text.push(':');
-        let _ = write!(self.text, "{value}");
-        self.text.push_str("\r\n");
-    }
-}
-
-/// A field's name. Most need no formatting, which would be most of INFO's time.
-trait Name {
-    fn write(self, text: &mut String);
-}
-
-impl Name for &str {
-    fn write(self, text: &mut String) {
-        text.push_str(self);
-    }
-}
-
-impl Name for Arguments<'_> {
-    fn write(self, text: &mut String) {
-        let _ = text.write_fmt(self);
-    }
-}
-
-/// A number with two decimals, printed without the cost of exact float formatting.
-struct Hundredths(f64);
-
-impl Display for Hundredths {
-    fn fmt(&self, f: &mut Formatter) -> std::fmt::Result {
-        let hundredths = (self.0 * 100.0).round_ties_even() as u64;
-        write!(f, "{}.{}{}", hundredths / 100, hundredths / 10 % 10, hundredths % 10)
-    }
-}
 
 /// Text from outside, such as a path, made fit for one field.
 fn one_line(text: impl ToString) -> String {

@@ -29,8 +29,8 @@ pub fn replication(cx: &Context, report: &Report, fields: &mut Fields) {
         );
     }
     fields.add("master_failover_state", status.failover.name());
-    fields.add("master_replid", status.id);
-    fields.add("master_replid2", status.previous.map_or(ReplicationId::NONE, |(id, _)| id));
+    fields.add("master_replid", format_args!("{}", status.id));
+    fields.add("master_replid2", format_args!("{}", status.previous.map_or(ReplicationId::NONE, |(id, _)| id)));
     fields.add("master_repl_offset", status.offset);
     fields.add("second_repl_offset", status.previous.map_or(-1, |(_, end)| end as i64 + 1));
     fields.add("repl_backlog_active", u8::from(status.first_offset.is_some()));
@@ -42,7 +42,7 @@ pub fn replication(cx: &Context, report: &Report, fields: &mut Fields) {
 fn describe_link(link: &LinkStatus, offset: u64, report: &Report, fields: &mut Fields) {
     let (is_up, seconds_since) =
         (link.state == LinkState::Connected, |at| report.uptime().saturating_sub(at).as_secs() as i64);
-    fields.add("master_host", &link.primary.host);
+    fields.add("master_host", &*link.primary.host);
     fields.add("master_port", link.primary.port);
     fields.add("master_link_status", if is_up { "up" } else { "down" });
     fields.add("master_last_io_seconds_ago", if is_up { seconds_since(link.heard_at) } else { -1 });

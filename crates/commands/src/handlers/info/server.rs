@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use sha2::{Digest, Sha256};
 
-use super::{Fields, one_line};
+use super::{Decimal, Fields, one_line};
 use crate::context::Context;
 use crate::report::Report;
 use services::clients::Held;
@@ -63,19 +63,27 @@ pub fn clients(cx: &Context, report: &Report, fields: &mut Fields) {
 
 pub fn persistence(_: &Context, report: &Report, fields: &mut Fields) {
     report.persistence().fields(report.now).into_iter().for_each(|(name, value)| fields.add(name, value));
-    fields.add_zeros(
-        "current_cow_peak current_cow_size current_cow_size_age current_fork_perc aof_rewrite_scheduled aof_rewrites \
-         aof_rewrites_consecutive_failures aof_last_cow_size module_fork_in_progress module_fork_last_cow_size",
-    );
+    fields.add_zeros(&[
+        "current_cow_peak",
+        "current_cow_size",
+        "current_cow_size_age",
+        "current_fork_perc",
+        "aof_rewrite_scheduled",
+        "aof_rewrites",
+        "aof_rewrites_consecutive_failures",
+        "aof_last_cow_size",
+        "module_fork_in_progress",
+        "module_fork_last_cow_size",
+    ]);
     fields.add("aof_last_rewrite_time_sec", -1);
     fields.add("aof_current_rewrite_time_sec", -1);
     fields.add("aof_last_bgrewrite_status", "ok");
     fields.add("aof_last_write_status", "ok");
 }
 
-pub fn cpu(cx: &Context, _: &Report, fields: &mut Fields) {
-    let usage = cx.services().host.usage();
-    let seconds = |time: std::time::Duration| format!("{}.{:06}", time.as_secs(), time.subsec_micros());
+pub fn cpu(_: &Context, report: &Report, fields: &mut Fields) {
+    let usage = report.process_usage();
+    let seconds = |time: std::time::Duration| Decimal::<6>(time.as_micros() as u64);
     fields.add("used_cpu_sys", seconds(usage.system_time));
     fields.add("used_cpu_user", seconds(usage.user_time));
     fields.add("used_cpu_sys_children", "0.000000");

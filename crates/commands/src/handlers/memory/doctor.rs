@@ -8,7 +8,7 @@ use settings::{Named, Settings};
 use store::Policy;
 
 use super::insight::reply_after_census;
-use super::{db_sum, expiring_within, usage_sum, used};
+use super::{db_sum, expiring_within, sum, usage_sum, used};
 use crate::handlers::prelude::*;
 use crate::permissions::check_may_list_keys;
 use crate::report::{Activity, Report, Span, insight_of};
@@ -29,7 +29,7 @@ const CHECKS: [fn(&Context) -> Option<String>; 8] =
 
 pub fn doctor(cx: &mut Context, session: &mut Session, _: Args) -> Result<()> {
     let findings: Vec<_> = CHECKS.iter().filter_map(|check| check(cx)).collect();
-    let (keys, expiring, used) = (db_sum(cx, |db| db.keys), db_sum(cx, |db| db.expiring), used(cx));
+    let (keys, expiring, used) = (sum(cx, |shard| shard.store.len()), db_sum(cx, |db| db.expiring), used(cx));
     let (settings, remark) = (cx.services().settings(), spare_memory(cx).unwrap_or_default());
     let may_name = check_may_list_keys(&cx.keys.env, session).is_ok();
     // Only a count of the keys tells how many of the bytes have a TTL.
@@ -49,7 +49,8 @@ pub fn doctor(cx: &mut Context, session: &mut Session, _: Args) -> Result<()> {
 }
 
 fn megabytes(bytes: usize) -> String {
-    format!("{:.1} MB", bytes as f64 / f64::from(1 << 20))
+    let tenths = (10 * bytes as u128 + (1 << 19)) >> 20;
+    format!("{}.{} MB", tenths / 10, tenths % 10)
 }
 
 fn percent(share: f64) -> String {
@@ -78,8 +79,9 @@ fn tiny_limit(cx: &Context) -> Option<String> {
 }
 
 fn nearly_full(cx: &Context) -> Option<String> {
-    let (used, limit) = (used(cx), cx.settings().maxmemory);
-    (cx.settings().maxmemory_policy == Policy::NoEviction && limit > 0 && used >= limit / 10 * 9).then(|| {
+    let limit = cx.settings().maxmemory;
+    let used = (cx.settings().maxmemory_policy == Policy::NoEviction && limit > 0).then(|| used(cx))?;
+    (used >= limit / 10 * 9).then(|| {
         format!(
             "Nearly full: {}% of maxmemory ({}) is in use, and under noeviction writes fail at the limit. \
              Raise maxmemory, or delete what is no longer needed. Where keys with a TTL can be rebuilt, \
@@ -115,7 +117,7 @@ fn few_ttls(settings: &Settings, counts: (usize, usize), census: Option<&Prefixe
 
 /// The point at the present size, and the smaller and the larger ones.
 fn curve(cx: &Context) -> Option<(Point, Vec<Point>, Vec<Point>)> {
-    let points = insight_of(cx).ok()?.curve().ok().filter(|_| cx.settings().maxmemory > 0)?;
+    let points = insight_of(cx).ok().filter(|_| cx.settings().maxmemory > 0)?.curve().ok()?;
     let (smaller, larger) = points.split_at(points.len() / 2);
     Some((larger[0], smaller.into(), larger[1..].into()))
 }
@@ -128,6 +130,7 @@ fn better_size(cx: &Context) -> Option<Point> {
 }
 
 fn many_misses(cx: &Context) -> Option<String> {
+    cx.keys.shards.iter().find(|shard| shard.stats.evicted_keys > 0)?;
     lately(cx, |recent| {
         let (reads, better) = (recent.hits + recent.misses, better_size(cx));
         let ratio = recent.hits as f64 / reads as f64;
@@ -184,11 +187,12 @@ fn spare_memory(cx: &Context) -> Option<String> {
 /// While keys are written steadily, no moment has more of them due than an earlier one. So a peak is a burst.
 fn mass_expiry(cx: &Context) -> Option<String> {
     const STEP_SECONDS: usize = 5;
+    const NOTABLE_KEYS: usize = 1000;
+    let keys = Some(sum(cx, |shard| shard.store.len())).filter(|&keys| keys >= NOTABLE_KEYS)?;
     let due_by: [usize; 121] = expiring_within(cx, std::array::from_fn(|step| (step * STEP_SECONDS) as i64));
-    let keys = db_sum(cx, |db| db.keys);
     let bursts = due_by.windows(3).enumerate().skip(1).map(|(step, due_by)| (due_by[2] - due_by[0], step));
     let (due, step) = bursts.max()?;
-    (due >= (keys / 5).max(1000) && due > 8 * (due_by[1] - due_by[0])).then(|| {
+    (due >= (keys / 5).max(NOTABLE_KEYS) && due > 8 * (due_by[1] - due_by[0])).then(|| {
         let advice = match cx.settings().ttl_jitter_percent {
             0 => "Set ttl-jitter-percent to 10 or so, which spreads out the TTLs of a minute or more that plain SETs give",
             _ => "Raise ttl-jitter-percent, and vary the TTLs that it leaves alone: all but the long, relative ones of plain SETs",
@@ -228,6 +232,7 @@ fn outlier(figures: impl ExactSizeIterator<Item = usize> + Clone, margin: usize)
 }
 
 fn hot_shard(cx: &Context) -> Option<String> {
+    cx.keys.shards.get(1)?;
     lately(cx, |recent| {
         let (id, commands, others) = outlier(recent.commands.iter().map(|&it| it as usize), NOTABLE_COMMANDS)?;
         Some(format!(
@@ -250,7 +255,7 @@ fn oversized_shard(cx: &Context) -> Option<String> {
 
 fn client_buffers(cx: &Context) -> Option<String> {
     let (clients, total) = (&cx.services().clients, cx.services().clients.memory());
-    if total < NOTABLE_BYTES.max(used(cx) / 10).min(cx.services().budget.ceiling() / 20) {
+    if total < cx.services().budget.ceiling() / 20 && (total < NOTABLE_BYTES || total < used(cx) / 10) {
         return None;
     }
     let largest = clients.list().into_iter().max_by_key(|client| client.memory.load(Relaxed))?;

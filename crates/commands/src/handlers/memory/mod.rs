@@ -30,7 +30,7 @@ declare! { Server:
     /// Returns each shard's pages, tables and heap, as text.
     "memory|malloc-stats" 2 [ALL_SHARDS] [] => Data(malloc_stats);
     /// Has every shard return its free memory to the system.
-    "memory|purge" 2 [] [] => Data(purge);
+    "memory|purge" 2 [BRIEF] [] => Data(purge);
     /// Lists the subcommands.
     "memory|help" 2 [LOADING BRIEF] [] => Data(help);
 }
@@ -63,8 +63,9 @@ fn usage(cx: &mut Context, mut args: Args) -> Result<()> {
 }
 
 fn purge(cx: &mut Context, _: Args) -> Result<()> {
-    cx.services().host.purge();
+    // Each loop does it before it reads another request.
     cx.services().request_purge();
+    cx.server.process.forget_memory();
     cx.reply.ok();
     Ok(())
 }
