@@ -334,9 +334,11 @@ impl Session {
     }
 
     fn become_user(&mut self, user: Arc<User>) {
-        self.is_restricted = !user.has_all_rights();
-        self.client.set_user(user.clone());
-        self.user = user;
+        if !Arc::ptr_eq(&user, &self.user) {
+            self.is_restricted = !user.has_all_rights();
+            self.client.set_user(user.clone());
+            self.user = user;
+        }
     }
 
     /// Catches up with edits of its user. Returns false if the connection must close.

@@ -103,7 +103,9 @@ impl PubSub {
         let name: Arc<[u8]> = name.into();
         if own.names[topic as usize].insert(name.clone(), ()).is_none() {
             own.heap_bytes += name.len() + Subscriptions::OVERHEAD;
-            self.event_listeners.fetch_add(may_hear_events(topic, &name).into(), Release);
+            if may_hear_events(topic, &name) {
+                self.event_listeners.fetch_add(1, Release);
+            }
             note_invalidations(client, topic, &name, true);
             self.write()[topic as usize].entry(name).or_default().insert(client.id, client.clone());
         }
@@ -112,7 +114,9 @@ impl PubSub {
     pub fn unsubscribe(&self, own: &mut Subscriptions, client: &Client, topic: Topic, name: &[u8]) {
         if own.names[topic as usize].swap_remove(name).is_some() {
             own.heap_bytes -= name.len() + Subscriptions::OVERHEAD;
-            self.event_listeners.fetch_sub(may_hear_events(topic, name).into(), Release);
+            if may_hear_events(topic, name) {
+                self.event_listeners.fetch_sub(1, Release);
+            }
             note_invalidations(client, topic, name, false);
             let names = &mut self.write()[topic as usize];
             let subscribers = &mut names[name];

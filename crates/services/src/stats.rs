@@ -159,9 +159,14 @@ impl Counters {
 
     pub fn reset(&self) {
         *self.unknown_commands.lock() = Ranking::new(MAX_UNKNOWN_COMMANDS);
-        let commands = self.commands.iter().flat_map(|it| [&it.calls, &it.nanos, &it.rejected, &it.failed]);
-        self.stats.iter().chain(commands).for_each(Counter::reset);
-        self.commands.iter().for_each(|command| command.latency.reset());
+        self.stats.iter().for_each(Counter::reset);
+        for CommandCounters { calls, nanos, rejected, failed, latency } in &self.commands {
+            let counters = [calls, nanos, rejected, failed];
+            if counters.iter().fold(0, |any, counter| any | counter.total.load(Relaxed)) != 0 {
+                counters.into_iter().for_each(Counter::reset);
+                latency.reset();
+            }
+        }
         self.errors.lock().clear();
         self.rates.lock().clear();
     }

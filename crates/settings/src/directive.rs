@@ -54,9 +54,10 @@ impl Directive {
         std::iter::once(self.name()).chain(aliases.iter().copied())
     }
 
+    /// Whether it has any of these.
     pub fn has(self, wanted: Traits) -> bool {
         match self {
-            Self::Setting(setting) => setting.traits.contains(wanted),
+            Self::Setting(setting) => setting.traits.intersects(wanted),
             Self::Inert(_) => false,
         }
     }

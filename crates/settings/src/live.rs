@@ -1,8 +1,10 @@
 //! Reading and changing the settings of a running server.
 
+use std::sync::LazyLock;
+
 use crate::Settings;
 use crate::directive::Directive;
-use crate::schema::Traits;
+use crate::schema::{Setting, Traits};
 use crate::table::TABLE;
 
 /// Why CONFIG SET changed nothing. The texts are Redis's, without the leading `ERR`.
@@ -43,7 +45,9 @@ impl Settings {
 
     /// Takes back every value that the server has derived.
     pub fn forget_derived(&mut self) {
-        for setting in TABLE.iter().filter(|setting| setting.traits.contains(Traits::DERIVED)) {
+        static DERIVED: LazyLock<Vec<&Setting>> =
+            LazyLock::new(|| TABLE.iter().filter(|setting| setting.traits.contains(Traits::DERIVED)).collect());
+        for setting in DERIVED.iter() {
             let text = self.given.get(setting.name.as_str()).map_or(setting.default, String::as_str).to_owned();
             (setting.set)(self, &text).expect("it was accepted before");
         }
@@ -52,6 +56,12 @@ impl Settings {
     /// The directives that were given but mean nothing here.
     pub fn ignored(&self) -> Vec<&'static str> {
         self.inert.keys().copied().collect()
+    }
+
+    /// Whether setting this would do nothing at all. To name a TLS file again is to ask for a fresh look at it.
+    pub fn has_already(&self, name: &[u8], value: &[u8]) -> bool {
+        let is_plain = |it: &Directive| !it.has(Traits::all()) && !it.name().starts_with("tls-");
+        Directive::find(name).filter(is_plain).is_some_and(|directive| directive.get(self).as_bytes() == value)
     }
 
     /// A copy with all of `changes` made. `local` says that the client is on loopback or the Unix socket.

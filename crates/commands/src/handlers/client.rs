@@ -174,7 +174,12 @@ fn list(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<()> {
 
 /// The connections that pass the filters of CLIENT KILL.
 fn victims(cx: &Context, session: &Session, mut args: Args) -> Result<Vec<Arc<Client>>> {
-    let (mut clients, mut skips_self) = (cx.services().clients.list(), true);
+    // Where an ID comes first, the other clients need not be listed.
+    let (all, mut first, mut skips_self) = (&cx.services().clients, args.clone(), true);
+    let mut clients = match first.accept("ID").then(|| first.integer()) {
+        Some(Ok(id)) => Vec::from_iter(all.get(ClientId(id as u64))),
+        _ => all.list(),
+    };
     while let Some(filter) = args.option() {
         let value = args.peek().ok_or(Error::Syntax)?;
         let mut rest = args.split(1)?;

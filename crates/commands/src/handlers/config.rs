@@ -57,6 +57,10 @@ fn set(cx: &mut Context, session: &mut Session, mut args: Args) -> Result<()> {
         return Err(Error::Syntax);
     }
     let changes: Vec<_> = std::iter::from_fn(|| args.next().zip(args.next())).collect();
+    if matches!(changes[..], [(name, value)] if cx.services().settings().has_already(name, value)) {
+        cx.reply.ok();
+        return Ok(());
+    }
     let changed = cx.services().settings().changed(&changes, session.client.peer.is_local);
     let settings = changed.map_err(|error| Error::text(format!("ERR {error}")))?;
     let failure = |cause: String| Error::text(format!("ERR CONFIG SET failed - {cause}"));

@@ -16,7 +16,7 @@ declare! { Server:
     /// Starts a session that ranks keys by time, by bytes or by both.
     "hotkeys|start" -2 [ADMIN NOSCRIPT] [] => Data(start);
     /// Stops the session, and keeps its results.
-    "hotkeys|stop" 2 [ADMIN NOSCRIPT] [] => Data(stop);
+    "hotkeys|stop" 2 [ADMIN NOSCRIPT BRIEF] [] => Data(stop);
     /// Returns the session's results.
     "hotkeys|get" 2 [ADMIN NOSCRIPT] [] => Session(get);
     /// Forgets a session that has stopped.
@@ -110,7 +110,7 @@ fn start(cx: &mut Context, mut args: Args) -> Result<()> {
 }
 
 fn stop(cx: &mut Context, _: Args) -> Result<()> {
-    if cx.services().hot_keys.stop(readings(cx.server)) {
+    if cx.services().hot_keys.is_active() && cx.services().hot_keys.stop(readings(cx.server)) {
         cx.reply.ok()
     } else {
         cx.reply.null()

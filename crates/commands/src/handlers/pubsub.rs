@@ -6,6 +6,7 @@ use services::glob;
 use services::outbox::Message;
 use services::spec::Needs;
 use services::spec::Topic::{self, Channel, Pattern, ShardChannel};
+use smallvec::SmallVec;
 
 declare! { PubSub:
     /// Listens to channels.
@@ -52,7 +53,7 @@ declare! { PubSub:
 fn confirm(cx: &mut Context, session: &Session, topic: Topic, verb: &str, name: Option<&[u8]>) {
     let counted = Topic::ALL.into_iter().filter(|&other| (other == ShardChannel) == (topic == ShardChannel));
     cx.reply.push(3);
-    cx.reply.bulk([topic.prefix(), verb].concat());
+    cx.reply.bulk(SmallVec::<[u8; 16]>::from_iter(topic.prefix().bytes().chain(verb.bytes())));
     cx.reply.optional_bulk(name);
     cx.reply.count(counted.map(|topic| session.subscriptions.count(topic)).sum());
 }

@@ -10,7 +10,7 @@ use services::tracking::{Mode, Redirect, Tracker, TrackingFlags};
 
 declare! { Connection:
     /// Turns invalidation messages for client-side caching on or off.
-    "client|tracking" -3 [NOSCRIPT LOADING ALL_SHARDS] [] => Session(tracking);
+    "client|tracking" -3 [NOSCRIPT LOADING ALL_SHARDS BRIEF] [] => Session(tracking);
     /// Says whether to track the keys of the next command.
     "client|caching" 3 [NOSCRIPT LOADING BRIEF] [] => Session(caching);
     /// Returns the connection's tracking options.

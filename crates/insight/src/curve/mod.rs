@@ -58,6 +58,8 @@ pub(crate) struct Curve {
     ceiling: u64,
     conditions: Conditions,
     simulation: Simulation,
+    /// What the simulation calls each of the first databases, so that a swap need not go through its keys.
+    labels: Vec<Db>,
     window: Window,
     memory_limit: usize,
     /// The events since the last look at its memory.
@@ -73,6 +75,7 @@ impl Curve {
             ceiling: u64::MAX,
             conditions: Conditions::default(),
             simulation: Simulation::new(seed, now),
+            labels: Vec::new(),
             window: Window::default(),
             memory_limit: usize::MAX,
             unchecked: 0,
@@ -102,7 +105,7 @@ impl Curve {
         if rank(hash) >= self.ceiling {
             return;
         }
-        if let Some(missed) = self.simulation.play(db, hash, action, now) {
+        if let Some(missed) = self.simulation.play(self.label(db), hash, action, now) {
             self.window.note_simulated(missed, 1.0 / self.share());
         }
         let price = self.simulation.take_price() * if self.is_scant() { SCANT_DISCOUNT } else { 1.0 };
@@ -155,6 +158,7 @@ impl Curve {
     }
 
     pub fn flush(&mut self, db: Option<Db>) {
+        let db = db.map(|db| self.label(db));
         self.simulation.retain(|own, _| db.is_some_and(|db| db != own));
         if db.is_none() {
             self.reset_counts();
@@ -163,7 +167,12 @@ impl Curve {
     }
 
     pub fn swap(&mut self, a: Db, b: Db) {
-        self.simulation.swap(a, b);
+        self.labels.extend((self.labels.len() as u16..=a.max(b).0).map(Db));
+        self.labels.swap(a.index(), b.index());
+    }
+
+    fn label(&self, db: Db) -> Db {
+        self.labels.get(db.index()).copied().unwrap_or(db)
     }
 
     pub fn points(&self) -> Result<[Point; SCALES.len()], TooLittle> {

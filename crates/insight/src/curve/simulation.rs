@@ -314,13 +314,6 @@ impl Simulation {
         }
         self.rows = rows;
     }
-
-    pub fn swap(&mut self, a: Db, b: Db) {
-        self.rows
-            .iter_mut()
-            .filter(|it| it.db == a || it.db == b)
-            .for_each(|it| it.db = if it.db == a { b } else { a });
-    }
 }
 
 /// The index takes bits from both ends, and the high end of a key's hash is skewed.
