@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
@@ -251,7 +252,14 @@ impl Store {
 
     /// Every key of a database, expired ones included.
     pub fn entries(&self, db: Db) -> impl Iterator<Item = Entry<'_>> {
-        self.tables[db.index()].positions().map(|position| self.entries.get(position.handle))
+        let mut handles = self.tables[db.index()].positions().map(|position| position.handle);
+        let next_group = move || {
+            let mut group = ArrayVec::<_, 32>::new();
+            handles.by_ref().take(group.capacity()).for_each(|handle| group.push(handle));
+            group.iter().for_each(|&handle| self.entries.arena.prefetch(handle));
+            (!group.is_empty()).then_some(group)
+        };
+        std::iter::from_fn(next_group).flatten().map(|handle| self.entries.get(handle))
     }
 
     /// A random key, which may have expired.

@@ -155,7 +155,7 @@ impl Operation {
             // The order in which scores are added up shows in their rounding. This is Redis's.
             sources.sort_by_key(Source::len);
         }
-        let mut items = Vec::new();
+        let mut items = Vec::with_capacity(32);
         let keep = |item| room.check_growth(items.len(), size_of::<Item>()).map(|()| items.push(item));
         match self {
             Self::Union if sources.len() <= FEW_SOURCES => unite_few(&sources, aggregate, keep)?,

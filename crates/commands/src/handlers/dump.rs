@@ -48,7 +48,11 @@ pub fn write_payload(reply: &mut resp::Reply, env: &services::Env, entry: &store
         env.reserve(len).map(|()| rdb::dump(entry))
     })?;
     env.check_reply(payload.len())?;
-    reply.shared_bulk(env.local.working.borrow_mut().split_off().attach(payload));
+    if payload.len() <= store::MAX_PACKED {
+        reply.bulk(payload);
+    } else {
+        reply.shared_bulk(env.local.working.borrow_mut().split_off().attach(payload));
+    }
     Ok(())
 }
 

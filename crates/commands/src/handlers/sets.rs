@@ -19,7 +19,7 @@ declare! { Set:
     /// Removes members.
     "srem" -3 [WRITE FAST] [DELETE.at(1)] => Data(srem), element: Some(2);
     /// Moves a member to another set.
-    "smove" 4 [WRITE FAST] [READ_DELETE.at(1), INSERT.at(2)] => Data(smove);
+    "smove" 4 [WRITE FAST] [READ_DELETE.at(1), INSERT.at(2)] => Data(smove), element: Some(3);
     /// Returns the number of members.
     "scard" 2 [READONLY FAST] [INSPECT.at(1)] => Data(scard);
     /// Tells whether a string is a member.
@@ -100,15 +100,16 @@ fn srem(cx: &mut Context, mut args: Args) -> Result<()> {
 
 fn smove(cx: &mut Context, mut args: Args) -> Result<()> {
     let (source, target, member) = (args.key()?, args.key()?, args.bytes()?);
-    let is_member = cx.keys.peek::<Set>(source)?.map(|set| set.contains(member));
-    if is_member.is_some() {
-        cx.keys.peek::<Set>(target)?;
-    }
-    if is_member == Some(true) && source != target {
-        remove(cx, source, std::iter::once(member))?;
-        add(cx, target, std::iter::once(member))?;
-    }
-    cx.reply.flag(is_member == Some(true));
+    let is_member = match cx.keys.peek::<Set>(source)? {
+        None => false,
+        Some(set) if source == target => set.contains(member),
+        Some(_) => {
+            cx.keys.peek::<Set>(target)?;
+            remove(cx, source, std::iter::once(member))? > 0
+                && add(cx, target, std::iter::once(member)).map(|_| true)?
+        }
+    };
+    cx.reply.flag(is_member);
     Ok(())
 }
 
@@ -219,8 +220,11 @@ fn combine_and_store(cx: &mut Context, mut args: Args, operation: Operation) -> 
     let items = operation.apply(sources(&mut cx.keys, &args.keys())?, Aggregate::Nothing, room)?;
     room.check_for_draft(items.iter().map(|item| item.member.len()))?;
     cx.reply.count(items.len());
-    items.into_iter().for_each(|item| Set::stage(&mut batch, &item.member));
-    algebra::store(cx, target, Set::finish(batch, limits), event(cx.command.name));
+    let draft = Set::of_integers(&batch, items.iter().map(|item| &*item.member), limits).or_else(|| {
+        items.into_iter().for_each(|item| Set::stage(&mut batch, &item.member));
+        batch.finish(limits.packed)
+    });
+    algebra::store(cx, target, draft, event(cx.command.name));
     Ok(())
 }
 

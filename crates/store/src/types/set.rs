@@ -216,11 +216,22 @@ impl Set {
 
     /// `None` if a member came twice.
     pub fn finish(batch: Batch, limits: SetLimits) -> Option<Draft> {
-        let integers = (batch.keys().len() <= limits.integers).then(|| batch.keys().map(canonical_integer).collect());
-        let Some(block) = integers.flatten().and_then(intset::pack) else { return batch.finish(limits.packed) };
-        let mut draft = batch.empty_draft();
-        draft.set_size(block.len()).copy_from_slice(&block);
-        Some(draft)
+        Self::of_integers(&batch, batch.keys(), limits).or_else(|| batch.finish(limits.packed))
+    }
+
+    /// What `batch` would make of these members, if they are a few different integers.
+    pub fn of_integers<'m>(
+        batch: &Batch,
+        members: impl ExactSizeIterator<Item = &'m [u8]>,
+        limits: SetLimits,
+    ) -> Option<Draft> {
+        let (len, mut integers) = (members.len(), Vec::new());
+        for member in (len <= limits.integers).then_some(members)? {
+            let integer = canonical_integer(member)?;
+            integers.reserve(len - integers.len());
+            integers.push(integer);
+        }
+        intset::pack(integers).map(|bytes| batch.packed_draft(bytes))
     }
 
     /// Adds a member that is too long to be copied. Returns false if it is there already.

@@ -147,5 +147,5 @@ fn a_long_stream_is_small_and_is_handled_in_slices() {
         }
     });
     assert!(heap::defragment(&mut stream) > 50);
-    assert!(heap::free_and_audit(Box::new(stream)) > 10);
+    assert!(heap::free_and_audit(Box::new(stream)) > 8);
 }

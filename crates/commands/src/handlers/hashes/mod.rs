@@ -40,7 +40,7 @@ declare! { Hash:
     /// Removes fields.
     "hdel" -3 [WRITE FAST] [DELETE.at(1)] => Data(hdel), element: Some(2);
     /// Returns the values of fields, and removes them.
-    "hgetdel" -5 [WRITE FAST] [READ_DELETE.at(1)] => Data(hgetdel);
+    "hgetdel" -5 [WRITE FAST] [READ_DELETE.at(1)] => Data(hgetdel), element: Some(4);
     /// Adds an integer to a field.
     "hincrby" 4 [WRITE DENYOOM FAST] [READ_UPDATE.at(1)] => Data(hincrby), element: Some(2);
     /// Adds a decimal number to a field.

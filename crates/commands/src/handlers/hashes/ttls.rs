@@ -15,27 +15,31 @@ use services::words::Word;
 
 declare! { Hash:
     /// Sets the TTL of fields, in seconds.
-    "hexpire" -6 [WRITE FAST] [UPDATE.at(1)] => Data(|cx, args| expire(cx, args, Unit::Seconds));
+    "hexpire" -6 [WRITE FAST] [UPDATE.at(1)] => Data(|cx, args| expire(cx, args, Unit::Seconds)), element: Some(5);
     /// Sets the TTL of fields, in milliseconds.
-    "hpexpire" -6 [WRITE FAST] [UPDATE.at(1)] => Data(|cx, args| expire(cx, args, Unit::Millis));
+    "hpexpire" -6 [WRITE FAST] [UPDATE.at(1)] => Data(|cx, args| expire(cx, args, Unit::Millis)), element: Some(5);
     /// Makes fields expire at a Unix time in seconds.
-    "hexpireat" -6 [WRITE FAST] [UPDATE.at(1)] => Data(|cx, args| expire(cx, args, Unit::UnixSeconds));
+    "hexpireat" -6 [WRITE FAST] [UPDATE.at(1)]
+        => Data(|cx, args| expire(cx, args, Unit::UnixSeconds)), element: Some(5);
     /// Makes fields expire at a Unix time in milliseconds.
-    "hpexpireat" -6 [WRITE FAST] [UPDATE.at(1)] => Data(|cx, args| expire(cx, args, Unit::UnixMillis));
+    "hpexpireat" -6 [WRITE FAST] [UPDATE.at(1)]
+        => Data(|cx, args| expire(cx, args, Unit::UnixMillis)), element: Some(5);
     /// Returns the TTL of fields, in seconds.
-    "httl" -5 [READONLY FAST] [READ.at(1)] => Data(|cx, args| report(cx, args, Unit::Seconds));
+    "httl" -5 [READONLY FAST] [READ.at(1)] => Data(|cx, args| report(cx, args, Unit::Seconds)), element: Some(4);
     /// Returns the TTL of fields, in milliseconds.
-    "hpttl" -5 [READONLY FAST] [READ.at(1)] => Data(|cx, args| report(cx, args, Unit::Millis));
+    "hpttl" -5 [READONLY FAST] [READ.at(1)] => Data(|cx, args| report(cx, args, Unit::Millis)), element: Some(4);
     /// Returns when fields expire, as a Unix time in seconds.
-    "hexpiretime" -5 [READONLY FAST] [READ.at(1)] => Data(|cx, args| report(cx, args, Unit::UnixSeconds));
+    "hexpiretime" -5 [READONLY FAST] [READ.at(1)]
+        => Data(|cx, args| report(cx, args, Unit::UnixSeconds)), element: Some(4);
     /// Returns when fields expire, as a Unix time in milliseconds.
-    "hpexpiretime" -5 [READONLY FAST] [READ.at(1)] => Data(|cx, args| report(cx, args, Unit::UnixMillis));
+    "hpexpiretime" -5 [READONLY FAST] [READ.at(1)]
+        => Data(|cx, args| report(cx, args, Unit::UnixMillis)), element: Some(4);
     /// Removes the TTL of fields.
-    "hpersist" -5 [WRITE FAST] [UPDATE.at(1)] => Data(hpersist);
+    "hpersist" -5 [WRITE FAST] [UPDATE.at(1)] => Data(hpersist), element: Some(4);
     /// Returns the values of fields, and sets or removes their TTL.
-    "hgetex" -5 [WRITE FAST] [READ_UPDATE.at(1)] => Data(hgetex);
+    "hgetex" -5 [WRITE FAST] [READ_UPDATE.at(1)] => Data(hgetex), element: Some(6);
     /// Sets fields together with their TTL.
-    "hsetex" -6 [WRITE DENYOOM FAST] [UPDATE.at(1)] => Data(hsetex);
+    "hsetex" -6 [WRITE DENYOOM FAST] [UPDATE.at(1)] => Data(hsetex), element: Some(6);
 }
 
 const HEXPIRE: Event = event("hexpire");

@@ -59,8 +59,9 @@ fn lcs(cx: &mut Context, mut args: Args) -> Result<()> {
     } else if options.indexes {
         reply_with_indexes(cx.reply, table::matches(a, b), &options);
     } else {
-        let pieces: Vec<_> = table::matches(a, b).iter().rev().map(|found| &a[found.a..][..found.len]).collect();
-        cx.reply.bulk(pieces.concat());
+        let mut common = Vec::with_capacity(a.len().min(b.len()));
+        table::matches(a, b).iter().rev().for_each(|found| common.extend_from_slice(&a[found.a..][..found.len]));
+        cx.reply.bulk(common);
     }
     Ok(())
 }

@@ -18,23 +18,23 @@ fn fill(short: &[u8], long: &[u8], mut record: impl FnMut(u64, u64)) -> usize {
     if short.is_empty() {
         return 0;
     }
-    // For each distinct byte of `short`, where `long` has it.
-    let (words, mut starts, mut size) = (long.len().div_ceil(64), [None; 256], 0);
+    // The distinct bytes of `short` are numbered from 1, and each has a row that says where `long` has it.
+    let (words, mut numbers, mut distinct) = (long.len().div_ceil(64), [0_u16; 256], 0);
     for &byte in short {
-        starts[usize::from(byte)].get_or_insert_with(|| {
-            size += words;
-            size - words
-        });
-    }
-    let mut places = vec![0u64; size];
-    for (index, &byte) in long.iter().enumerate() {
-        if let Some(start) = starts[usize::from(byte)] {
-            places[start + index / 64] |= 1 << (index % 64);
+        if numbers[usize::from(byte)] == 0 {
+            distinct += 1;
+            numbers[usize::from(byte)] = distinct;
         }
     }
-    // A one stands where the length does not grow.
-    let mut row = vec![u64::MAX; words];
-    for start in short.iter().filter_map(|&byte| starts[usize::from(byte)]) {
+    let start_of = |byte: u8| usize::from(numbers[usize::from(byte)]) * words;
+    let mut rows = vec![0u64; (1 + usize::from(distinct)) * words];
+    for (index, &byte) in long.iter().enumerate() {
+        rows[start_of(byte) + index / 64] |= 1 << (index % 64);
+    }
+    // The row of the other bytes is of no use, and becomes the table's. A one stands where the length does not grow.
+    let (row, places) = rows.split_at_mut(words);
+    row.fill(u64::MAX);
+    for start in short.iter().map(|&byte| start_of(byte) - words) {
         let mut carry = false;
         for (word, &equal) in row.iter_mut().zip(&places[start..]) {
             let (old, sum);

@@ -22,9 +22,9 @@ declare! { List:
     /// Pops from the tail of the first list that exists, waiting for one if need be.
     "brpop" -3 [WRITE BLOCKING BRIEF] [READ_DELETE.range(1, -2, 1)] => Data(|cx, args| blocking_pop(cx, args, End::Back));
     /// Pops several elements from the first list that exists.
-    "lmpop" -4 [WRITE] [READ_DELETE.counted(1, 1)] => Data(lmpop);
+    "lmpop" -4 [WRITE] [READ_DELETE.counted(1, 1)] => Data(lmpop), quick_words: 4;
     /// Pops several elements from the first list that exists, waiting for one if need be.
-    "blmpop" -5 [WRITE BLOCKING] [READ_DELETE.counted(2, 1)] => Data(blmpop);
+    "blmpop" -5 [WRITE BLOCKING] [READ_DELETE.counted(2, 1)] => Data(blmpop), quick_words: 5;
     /// Moves an element from an end of one list to an end of another.
     "lmove" 5 [WRITE DENYOOM BRIEF] [READ_DELETE.at(1), INSERT.at(2)] => Data(lmove);
     /// Moves an element from an end of one list to an end of another, waiting for one if need be.

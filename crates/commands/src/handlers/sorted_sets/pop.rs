@@ -18,13 +18,13 @@ declare! { SortedSet:
     /// Removes and returns the members with the highest scores.
     "zpopmax" -2 [WRITE FAST] [READ_DELETE.at(1)] => Data(|cx, args| zpop(cx, args, Descending));
     /// Pops from the first of several sorted sets that has members.
-    "zmpop" -4 [WRITE] [READ_DELETE.counted(1, 1)] => Data(zmpop);
+    "zmpop" -4 [WRITE] [READ_DELETE.counted(1, 1)] => Data(zmpop), quick_words: 4;
     /// Pops the member with the lowest score, waiting for one if need be.
     "bzpopmin" -3 [WRITE BLOCKING FAST] [READ_DELETE.range(1, -2, 1)] => Data(|cx, args| bzpop(cx, args, Ascending));
     /// Pops the member with the highest score, waiting for one if need be.
     "bzpopmax" -3 [WRITE BLOCKING FAST] [READ_DELETE.range(1, -2, 1)] => Data(|cx, args| bzpop(cx, args, Descending));
     /// Pops from the first of several sorted sets that has members, waiting for one if need be.
-    "bzmpop" -5 [WRITE BLOCKING] [READ_DELETE.counted(2, 1)] => Data(bzmpop);
+    "bzmpop" -5 [WRITE BLOCKING] [READ_DELETE.counted(2, 1)] => Data(bzmpop), quick_words: 5;
 }
 
 #[derive(Clone, Copy)]

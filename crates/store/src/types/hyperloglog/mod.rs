@@ -78,6 +78,16 @@ impl<'a> HyperLogLog<'a> {
         Ok(estimate::cardinality(&histogram))
     }
 
+    /// Visits each register of a sparse one that is not zero, with its value.
+    #[inline]
+    fn visit_raised(self, mut visit: impl FnMut(usize, u8)) -> Result<(), Fault> {
+        sparse::visit_runs(self.body(), |first, run| {
+            if run.value > 0 {
+                (first..first + run.len).for_each(|index| visit(index, run.value));
+            }
+        })
+    }
+
     /// `None` if it is dense.
     pub fn runs(self) -> Option<Result<Vec<Run>, Fault>> {
         let mut runs = Vec::new();
@@ -145,48 +155,63 @@ fn raise_sparse(
 }
 
 /// What any of several HyperLogLogs has seen.
+#[derive(Default)]
 pub struct Union {
-    /// A dense string, whose header is not filled in.
+    /// While it has seen little: registers that are not zero, and their values. One may come twice.
+    few: Vec<(u16, u8)>,
+    /// Afterwards: a dense string, whose header is not filled in.
     string: Vec<u8>,
-    is_empty: bool,
     has_dense: bool,
 }
 
-impl Default for Union {
-    fn default() -> Self {
-        Self { string: vec![0; HEADER_LEN + dense::LEN], is_empty: true, has_dense: false }
-    }
-}
-
 impl Union {
+    /// Up to so many registers, sorting them is quicker than going through all.
+    const FEW: usize = 128;
+
     pub fn add(&mut self, other: HyperLogLog) -> Result<(), Fault> {
-        let (ours, was_empty) = (&mut self.string[HEADER_LEN..], std::mem::take(&mut self.is_empty));
         if other.is_dense() {
             self.has_dense = true;
-            if was_empty {
-                ours.copy_from_slice(other.body())
+            if self.string.is_empty() && self.few.is_empty() {
+                self.string = other.0.into();
             } else {
-                dense::merge(ours, other.body())
+                dense::merge(self.spread(), other.body())
             }
             return Ok(());
         }
-        sparse::visit_runs(other.body(), |first, run| {
-            if run.value > 0 {
-                (first..first + run.len).for_each(|index| _ = dense::raise(ours, index, run.value));
-            }
-        })
+        if self.string.is_empty() && self.few.len() + other.body().len() <= Self::FEW {
+            self.few.reserve(other.body().len());
+            return other.visit_raised(|index, value| self.few.push((index as u16, value)));
+        }
+        let ours = self.spread();
+        other.visit_raised(|index, value| _ = dense::raise(ours, index, value))
     }
 
-    pub fn registers(&self) -> Registers {
-        dense::decode(&self.string[HEADER_LEN..])
+    /// Its registers, in the dense form.
+    fn spread(&mut self) -> &mut [u8] {
+        self.string.resize(HEADER_LEN + dense::LEN, 0);
+        let ours = &mut self.string[HEADER_LEN..];
+        self.few.drain(..).for_each(|(index, value)| _ = dense::raise(ours, index.into(), value));
+        ours
     }
 
-    pub fn count(&self) -> i64 {
-        estimate::cardinality(&estimate::histogram(&self.registers()))
+    pub fn registers(&mut self) -> Registers {
+        dense::decode(self.spread())
+    }
+
+    pub fn count(mut self) -> i64 {
+        if !self.string.is_empty() {
+            return estimate::cardinality(&estimate::histogram(&self.registers()));
+        }
+        self.few.sort_unstable_by_key(|&(index, value)| std::cmp::Reverse(u32::from(index) << 8 | u32::from(value)));
+        self.few.dedup_by_key(|(index, _)| *index);
+        let mut histogram: estimate::Histogram = [0; _];
+        histogram[0] = (REGISTERS - self.few.len()) as u32;
+        self.few.iter().for_each(|&(_, value)| histogram[usize::from(value)] += 1);
+        estimate::cardinality(&histogram)
     }
 
     /// A string to replace `old`. It is sparse if all the sources were, and that fits in `max_sparse_len` bytes.
-    pub fn into_string(self, old: HyperLogLog, max_sparse_len: usize) -> Vec<u8> {
+    pub fn into_string(mut self, old: HyperLogLog, max_sparse_len: usize) -> Vec<u8> {
         let room = max_sparse_len.max(EMPTY.len()) - HEADER_LEN;
         let mut string = match if self.has_dense { None } else { sparse::encode(&self.registers(), room) } {
             Some(runs) => [&old.0[..HEADER_LEN], &runs].concat(),
@@ -197,6 +222,7 @@ impl Union {
     }
 
     fn into_dense(mut self, old: HyperLogLog) -> Vec<u8> {
+        self.spread();
         self.string[..HEADER_LEN].copy_from_slice(&old.0[..HEADER_LEN]);
         self.string[FORM] = DENSE;
         self.string

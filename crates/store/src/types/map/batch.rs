@@ -2,9 +2,8 @@
 //!
 //! The elements are written down as they come, sorted by their hashes in one counting pass, and cut into leaves.
 
-use super::block::{self, Tag};
-use super::holder::Buffer;
-use super::order::{Boundary, Order, Score};
+use super::block::{self, Block, Tag};
+use super::order::{Boundary, Order, Score, precedes};
 use super::outside::Outside;
 use super::record::Stored;
 use super::tree::{Builder, RECORDS_PER_LEAF, Tree};
@@ -18,6 +17,7 @@ const RUN_LEN: usize = 4;
 #[derive(Clone, Copy, Default)]
 struct Staged {
     start: usize,
+    /// Only filled in for a tree.
     place: u32,
     len: u16,
     tag: Tag,
@@ -29,7 +29,6 @@ const LISTED: usize = 2 * size_of::<Staged>() + size_of::<(Score, Staged)>() + s
 pub struct Batch {
     kind: Kind,
     seed: u64,
-    hasher: KeyHasher,
     records: Vec<u8>,
     staged: Vec<Staged>,
     outside: Outside,
@@ -41,8 +40,7 @@ impl Batch {
     /// Clients must not be able to guess `seed`.
     pub fn new(kind: Kind, seed: u64) -> Self {
         let (records, staged) = (Vec::with_capacity(512), Vec::with_capacity(16));
-        let (hasher, outside) = (KeyHasher::from_seed(seed), Outside::default());
-        Self { kind, seed, hasher, records, staged, outside, packed_size: block::COUNT_SIZE }
+        Self { kind, seed, records, staged, outside: Outside::default(), packed_size: block::COUNT_SIZE }
     }
 
     /// The most memory that it will have taken by the end of [`Self::finish`].
@@ -72,17 +70,17 @@ impl Batch {
             value: self.outside.part(value, Table::LONGEST_INLINE),
             deadline: Deadline::NEVER,
         };
-        let (start, place) = (self.records.len(), self.hasher.hash(key).place());
+        let start = self.records.len();
         record.append_to(&mut self.records);
-        self.staged.push(Staged { start, place, len: (self.records.len() - start) as u16, tag: Tag::of(key) });
+        self.staged.push(Staged { start, place: 0, len: (self.records.len() - start) as u16, tag: Tag::of(key) });
     }
 
     pub(in crate::types) fn keys(&self) -> impl ExactSizeIterator<Item = &[u8]> {
         self.staged.iter().map(|&staged| self.element(staged).key)
     }
 
-    pub(in crate::types) fn empty_draft(&self) -> Draft {
-        Draft::new(self.kind, self.seed)
+    pub(in crate::types) fn packed_draft(&self, bytes: Vec<u8>) -> Draft {
+        Draft::packed(self.kind, self.seed, bytes)
     }
 
     #[inline]
@@ -106,25 +104,27 @@ impl Batch {
 
     /// `None` if a key came twice.
     pub fn finish(mut self, limits: Limits) -> Option<Draft> {
+        if self.staged.len() <= limits.entries && self.packed_size <= MAX_PACKED {
+            let bytes = self.packed();
+            return (!Block::new(&bytes).has_duplicate()).then(|| self.packed_draft(bytes));
+        }
         let (by_place, ends) = self.sort_by_place();
         let mut runs = std::iter::once(&0).chain(&ends).zip(&ends).map(|(&start, &end)| &by_place[start..end]);
         if runs.any(|run| self.has_duplicate(run)) {
             return None;
         }
-        let mut draft = self.empty_draft();
-        if self.staged.len() <= limits.entries && self.packed_size <= MAX_PACKED {
-            let block = self.packed();
-            draft.set_size(block.len()).copy_from_slice(&block);
-        } else {
-            let by_hash = self.tree_by_hash(by_place, &ends);
-            let order = if self.kind == Kind::SortedSet { self.order() } else { Order::default() };
-            draft.set_object(Table::of_parts(self.kind, self.seed, by_hash, order, self.outside));
-        }
+        let (mut draft, by_hash) = (Draft::new(self.kind, self.seed), self.tree_by_hash(by_place, &ends));
+        let order = if self.kind == Kind::SortedSet { self.order() } else { Order::default() };
+        draft.set_object(Table::of_parts(self.kind, self.seed, by_hash, order, self.outside));
         Some(draft)
     }
 
     /// Returns the elements in short runs, each with higher hashes than the one before, and where each run ends.
-    fn sort_by_place(&self) -> (Vec<Staged>, Vec<usize>) {
+    fn sort_by_place(&mut self) -> (Vec<Staged>, Vec<usize>) {
+        let hasher = KeyHasher::from_seed(self.seed);
+        for index in 0..self.staged.len() {
+            self.staged[index].place = hasher.hash(self.element(self.staged[index]).key).place();
+        }
         let mut ends = vec![0; self.staged.len().div_ceil(RUN_LEN)];
         let runs = ends.len() as u128;
         let run_of = |staged: &Staged| ((u128::from(staged.place) * runs) >> 32) as usize;
@@ -147,6 +147,10 @@ impl Batch {
 
     fn sort_by_score(&mut self) {
         let score = |staged| Score::decode(self.element(staged).value);
+        if self.staged.is_sorted_by(|&a, &b| precedes((score(a), self.element(a).key), (score(b), self.element(b).key)))
+        {
+            return;
+        }
         let mut scored: Vec<_> = self.staged.iter().map(|&staged| (score(staged), staged)).collect();
         let by_key = |a, b| self.element(a).key.cmp(self.element(b).key);
         scored.sort_unstable_by(|a, b| if a.0 == b.0 { by_key(a.1, b.1) } else { a.0.get().total_cmp(&b.0.get()) });

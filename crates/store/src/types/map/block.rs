@@ -13,7 +13,7 @@ use std::ops::Range;
 use wide::u8x16;
 
 use super::holder::Buffer;
-use super::outside::Outside;
+use super::outside::{NOTHING, Outside};
 use super::record::Stored;
 use crate::entries::are_equal;
 
@@ -90,6 +90,12 @@ impl<'a> Block<'a> {
             first += 32;
         }
         None
+    }
+
+    /// For one that keeps nothing outside.
+    pub fn has_duplicate(self) -> bool {
+        let first_of = |index: usize| self.find(Tag(self.tags[index]), self.get(index).key.resolve(&NOTHING), &NOTHING);
+        (1..self.len()).any(|index| first_of(index) != Some(index))
     }
 
     /// A bit for each of the 32 bytes from `first` on that equals `tag`.

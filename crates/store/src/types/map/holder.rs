@@ -117,7 +117,11 @@ pub struct Draft {
 impl Draft {
     /// Clients must not be able to guess `seed`.
     pub fn new(kind: Kind, seed: u64) -> Self {
-        Self { kind, packed: Vec::new(), object: None, field_deadline: Deadline::NEVER, seed }
+        Self::packed(kind, seed, Vec::new())
+    }
+
+    pub(super) fn packed(kind: Kind, seed: u64, packed: Vec<u8>) -> Self {
+        Self { kind, packed, object: None, field_deadline: Deadline::NEVER, seed }
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -39,6 +39,9 @@ pub trait Part: Clone {
     /// False for plain data, which background work need not visit one by one.
     const HAS_ALLOCATIONS: bool = true;
 
+    /// True if dropping it frees just an allocation or two, so that a chunk of them can go at once.
+    const IS_FLAT: bool = false;
+
     /// The memory that it owns outside itself.
     fn heap_bytes(&self) -> usize {
         0
@@ -355,6 +358,9 @@ impl<T: Part> Chunks<T> {
     pub fn free_some(&mut self, budget: &mut Budget) -> bool {
         while let Some(last) = self.edge(End::Back).filter(|_| !budget.is_spent()) {
             if !T::HAS_ALLOCATIONS || !self.chunks[last.parts().0].is_unique() {
+                self.remove_chunk(last.parts().0);
+            } else if T::IS_FLAT {
+                (0..=last.index).for_each(|_| budget.spend(0));
                 self.remove_chunk(last.parts().0);
             } else if self.edit(last, |item| item.free_some(budget)) {
                 self.remove(last);

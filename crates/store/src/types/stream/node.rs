@@ -115,6 +115,8 @@ impl Node {
 }
 
 impl Part for Node {
+    const IS_FLAT: bool = true;
+
     #[inline]
     fn heap_bytes(&self) -> usize {
         self.buffer.heap_bytes() + self.names.heap_bytes()
