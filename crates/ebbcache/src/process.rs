@@ -123,7 +123,7 @@ impl Host for Process {
     }
 
     fn purge(&self) {
-        mimalloc::collect(true);
+        allocator::purge();
     }
 
     fn reconfigure(&self, settings: &Settings) -> Result<(), String> {

@@ -1,115 +1,92 @@
 //! Keeps a small cache's memory from lying idle in mimalloc.
 //!
-//! mimalloc returns memory a page at a time, and each thread has a page of up to 4 MiB open for each size of large
-//! block. With values of mixed sizes that is several MiB a shard, or a third of a small cache. So there a large block
-//! goes back to the kernel when it is freed, but for the last one of each size, which is used again.
+//! Each thread has pages of its own for each of mimalloc's sizes, and a page is of use to no other size until it is
+//! empty. With values of mixed sizes that is 2 MiB a shard, or a fifth of a small cache. So there, middling blocks come
+//! from the C library's allocator. It is slower, but joins free neighbours whatever their sizes.
 #![allow(unsafe_code)]
 
-use std::alloc::{GlobalAlloc, Layout};
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::ops::RangeInclusive;
-use std::ptr::null_mut;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use mimalloc::MiMalloc;
 
-/// The sizes that mimalloc keeps in pages of more than 64 KiB.
-const LARGE: RangeInclusive<usize> = (10 << 10) + 1..=512 << 10;
-/// What every large block is aligned to, whatever was asked for.
-const ALIGN: usize = 16;
-const SIZES_PER_DOUBLING: usize = 4;
+/// Below these mimalloc has few sizes, and above them a block has pages of its own.
+const MIDDLING: RangeInclusive<usize> = 129..=512 << 10;
 
-/// The size of the kernel's pages while blocks are to go back to it, or else 0.
-static PAGE_SIZE: AtomicUsize = AtomicUsize::new(0);
-/// A free block for each of mimalloc's sizes from 8 to 128 KiB, or null.
-static SPARES: [AtomicPtr<u8>; 4 * SIZES_PER_DOUBLING] = [const { AtomicPtr::new(null_mut()) }; _];
+static IS_FRUGAL: AtomicBool = AtomicBool::new(false);
+/// `maxmemory` may have been raised since a block was allocated.
+static HAS_BEEN_FRUGAL: AtomicBool = AtomicBool::new(false);
 
 pub struct Frugal;
 
 pub fn set_frugal(is_frugal: bool) {
-    PAGE_SIZE.store(if is_frugal { rustix::param::page_size() } else { 0 }, Relaxed);
+    HAS_BEEN_FRUGAL.fetch_or(is_frugal, Relaxed);
+    IS_FRUGAL.store(is_frugal, Release);
+}
+
+/// Gives the kernel the free pages among the C library's blocks. Other libraries than glibc do so unasked.
+pub fn trim() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it touches only free memory.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// glibc cuts slivers off to align a block, which then keep its place from being used again.
+#[inline(always)]
+fn belongs_in_system(layout: Layout) -> bool {
+    MIDDLING.contains(&layout.size()) && layout.align() <= align_of::<libc::max_align_t>() && IS_FRUGAL.load(Acquire)
 }
 
 #[inline(always)]
-fn is_ours(layout: Layout) -> bool {
-    LARGE.contains(&layout.size()) && layout.align() <= ALIGN && PAGE_SIZE.load(Relaxed) > 0
+fn is_in_system(block: *mut u8, layout: Layout) -> bool {
+    // SAFETY: it only looks the address up in mimalloc's map of its pages.
+    let is_in_mimalloc = || unsafe { mimalloc::sys::mi_any_heap_contains(block.cast()) };
+    MIDDLING.contains(&layout.size()) && HAS_BEEN_FRUGAL.load(Relaxed) && !is_in_mimalloc()
 }
 
-fn spare_for(size: usize) -> Option<&'static AtomicPtr<u8>> {
-    let doubling = (size - 1).ilog2() as usize;
-    SPARES.get((doubling - 13) * SIZES_PER_DOUBLING + ((size - 1) >> (doubling - 2)) % SIZES_PER_DOUBLING)
-}
-
-/// # Safety
-/// `block` must be null, or one of mimalloc's that nobody uses any more.
-unsafe fn release(block: *mut u8) {
-    if block.is_null() {
-        return;
-    }
-    let page = PAGE_SIZE.load(Relaxed).max(1);
-    // SAFETY: the block is still allocated, and only the pages that lie wholly within it are emptied.
-    unsafe {
-        let start = block.addr().next_multiple_of(page);
-        let end = (block.addr() + mimalloc::usable_size(block)) / page * page;
-        if page > 1 && start < end {
-            libc::madvise(block.with_addr(start).cast(), end - start, libc::MADV_DONTNEED);
-        }
-        mimalloc::sys::mi_free(block.cast());
-    }
-}
-
-#[cold]
-fn take_spare(size: usize) -> *mut u8 {
-    let block = spare_for(size).map_or(null_mut(), |spare| spare.swap(null_mut(), AcqRel));
-    // SAFETY: the swap has made this thread the block's only owner.
-    unsafe {
-        if block.is_null() || mimalloc::usable_size(block) >= size {
-            return block;
-        }
-        release(block);
-    }
-    null_mut()
-}
-
-// SAFETY: every block comes from mimalloc and goes back to it. A spare is handed out once, and only if it is large enough.
+// SAFETY: each block goes back to the allocator that it came from, and the caller's promises are those that both ask for.
 unsafe impl GlobalAlloc for Frugal {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let spare = if is_ours(layout) { take_spare(layout.size()) } else { null_mut() };
-        // SAFETY: the caller's promises are those that mimalloc asks for.
-        if spare.is_null() { unsafe { MiMalloc.alloc(layout) } } else { spare }
+        // SAFETY: see above.
+        unsafe { if belongs_in_system(layout) { System.alloc(layout) } else { MiMalloc.alloc(layout) } }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: as above.
-        unsafe { MiMalloc.alloc_zeroed(layout) }
+        // SAFETY: see above.
+        unsafe { if belongs_in_system(layout) { System.alloc_zeroed(layout) } else { MiMalloc.alloc_zeroed(layout) } }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: as above, and the swap makes this thread the only owner of the spare that it displaces.
+        // SAFETY: see above.
         unsafe {
-            match is_ours(layout) {
-                true => release(spare_for(layout.size()).map_or(block, |spare| spare.swap(block, AcqRel))),
-                false => MiMalloc.dealloc(block, layout),
-            }
+            if is_in_system(block, layout) { System.dealloc(block, layout) } else { MiMalloc.dealloc(block, layout) }
         }
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: as above. The new block is another than the old, and both hold the bytes that are copied.
+        // SAFETY: see above. A new block is another than the old, and both hold the bytes that are copied.
         unsafe {
-            if !is_ours(layout) || (layout.size() / 2..=mimalloc::usable_size(block)).contains(&size) {
-                return MiMalloc.realloc(block, layout, size);
+            let new = Layout::from_size_align_unchecked(size, layout.align());
+            match (is_in_system(block, layout), belongs_in_system(new)) {
+                (false, false) => MiMalloc.realloc(block, layout, size),
+                (true, true) => System.realloc(block, layout, size),
+                _ => {
+                    let moved = self.alloc(new);
+                    if !moved.is_null() {
+                        moved.copy_from_nonoverlapping(block, size.min(layout.size()));
+                        self.dealloc(block, layout);
+                    }
+                    moved
+                }
             }
-            let moved = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
-            if !moved.is_null() {
-                moved.copy_from_nonoverlapping(block, size.min(layout.size()));
-                self.dealloc(block, layout);
-            }
-            moved
         }
     }
 }

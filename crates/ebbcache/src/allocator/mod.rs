@@ -16,7 +16,7 @@ use store::MIN_MAPPED;
 #[global_allocator]
 static ALLOCATOR: frugal::Frugal = frugal::Frugal;
 
-/// Up to this much `maxmemory` for each shard, memory counts for more than the time that it takes to return it.
+/// Up to this much `maxmemory` for each shard, memory counts for more than the allocator's speed.
 const SMALL_SHARD: usize = 32 << 20;
 
 /// Very large blocks grow without a copy and go back to the kernel when freed. A value that is much of `maxmemory`
@@ -29,6 +29,12 @@ pub fn tune() {
 
 pub fn fit(settings: &Settings) {
     frugal::set_frugal((1..=SMALL_SHARD * settings.shards).contains(&settings.maxmemory));
+}
+
+/// Gives the kernel what is free, of this thread's memory at least.
+pub fn purge() {
+    mimalloc::collect(true);
+    frugal::trim();
 }
 
 /// The process's time and the heap's size, as mimalloc counts them.
