@@ -62,10 +62,12 @@ fn pop_first(cx: &mut Context, keys: &[Key], direction: Direction, count: usize,
     let env = cx.keys.env;
     for &key in keys {
         let Some(set) = cx.keys.write::<SortedSet>(key)? else { continue };
-        let len = set.view().len();
-        let ranks = direction.ascending(0..count.min(len), len);
+        let members = set.view();
+        let ranks = direction.ascending(0..count.min(members.len()), members.len());
         layout.begin(cx.reply, key, ranks.len());
-        write_each(cx.reply, env, direction.walk(set.view().range(ranks.clone())), |reply, member| {
+        let mut member_at = members.by_rank();
+        write_each(cx.reply, env, 0..ranks.len(), move |reply, step| {
+            let member = member_at(if direction == Ascending { step } else { ranks.end - 1 - step });
             if matches!(layout, Layout::Nested | Layout::KeyNested) {
                 reply.array(2);
             }

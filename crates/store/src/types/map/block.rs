@@ -15,6 +15,7 @@ use wide::u8x16;
 use super::holder::Buffer;
 use super::outside::{NOTHING, Outside};
 use super::record::Stored;
+use crate::allocation_size;
 use crate::entries::are_equal;
 
 pub const COUNT_SIZE: usize = 2;
@@ -142,7 +143,26 @@ impl<'a> Block<'a> {
 }
 
 pub fn join(first: Block, second: Block) -> Vec<u8> {
-    build(first.pick(0..first.len()).chain(second.pick(0..second.len())))
+    let (count, mut block) = (first.len() + second.len(), Vec::new());
+    if count > 0 {
+        block.reserve_exact(allocation_size(
+            COUNT_SIZE + DIRECTORY_ENTRY * count + first.records.len() + second.records.len(),
+        ));
+        let tags = [first, second].map(|half| &half.tags[..half.len()]);
+        let ends = [first, second].map(|half| half.ends.as_flattened());
+        let parts = [&(count as u16).to_be_bytes(), tags[0], tags[1], ends[0], ends[1], first.records, second.records];
+        parts.into_iter().for_each(|part| block.extend_from_slice(part));
+        let records = COUNT_SIZE + DIRECTORY_ENTRY * count;
+        add_to_ends(&mut block[records - ends[1].len()..records], first.records.len() as u16);
+    }
+    block
+}
+
+#[inline(always)]
+fn add_to_ends(ends: &mut [u8], change: u16) {
+    for end in ends.as_chunks_mut().0 {
+        *end = u16::from_le_bytes(*end).wrapping_add(change).to_le_bytes();
+    }
 }
 
 pub fn build<'a>(records: impl Iterator<Item = (Tag, &'a [u8])> + Clone) -> Vec<u8> {
@@ -194,26 +214,27 @@ impl Edit<'_> {
     pub fn apply(self, buffer: &mut impl Buffer) {
         let block = Block::new(buffer.bytes());
         match self {
-            Self::Insert(index, tag, record) => splice(buffer, index..index, Some((tag, record))),
+            Self::Insert(index, tag, record) => splice(buffer, index..index, tag, record),
             Self::Replace(index, record) if block.record(index).len() == record.size() => {
                 let start = COUNT_SIZE + DIRECTORY_ENTRY * block.len() + block.start(index);
                 record.write(&mut buffer.bytes_mut()[start..start + record.size()]);
             }
             Self::Replace(index, record) => {
                 let tag = Tag(block.tags[index]);
-                splice(buffer, index..index + 1, Some((tag, record)));
+                splice(buffer, index..index + 1, tag, record);
             }
             Self::Move { from, before, record } => {
                 Self::Replace(from, record).apply(buffer);
                 shift(buffer.bytes_mut(), from, before);
             }
             Self::Remove(range) if range.len() == block.len() => _ = buffer.set_size(0),
-            Self::Remove(range) => splice(buffer, range, None),
+            Self::Remove(range) => cut(buffer, range),
         }
     }
 }
 
 /// Where the tags, the ends and the bodies of some records lie in a block of `count` records.
+#[inline(always)]
 fn spans(count: usize, indexes: Range<usize>, bodies: Range<usize>) -> [Range<usize>; 3] {
     let (ends, records) = (COUNT_SIZE + count, COUNT_SIZE + DIRECTORY_ENTRY * count);
     [
@@ -223,36 +244,44 @@ fn spans(count: usize, indexes: Range<usize>, bodies: Range<usize>) -> [Range<us
     ]
 }
 
-fn splice(buffer: &mut impl Buffer, removed: Range<usize>, added: Option<(Tag, Stored)>) {
+/// Removes some records, but not all.
+fn cut(buffer: &mut impl Buffer, removed: Range<usize>) {
     let block = Block::new(buffer.bytes());
-    let (index, old_bodies) = (removed.start, block.start(removed.start)..block.start(removed.end));
-    let new_indexes = index..index + usize::from(added.is_some());
-    let new_bodies = old_bodies.start..old_bodies.start + added.map_or(0, |(_, record)| record.size());
-    let count = block.len() - removed.len() + new_indexes.len();
-    let old = spans(block.len(), removed, old_bodies.clone());
-    let new = spans(count, new_indexes, new_bodies.clone());
-    let old_size = buffer.bytes().len().max(COUNT_SIZE);
-    let size = old_size - old[2].end + new[2].end;
+    let (count, gone, bodies) = (block.len(), removed.len(), block.start(removed.start)..block.start(removed.end));
+    let ([tags, ends, bodies], bytes) = (spans(count, removed, bodies), buffer.bytes_mut());
+    bytes[..COUNT_SIZE].copy_from_slice(&((count - gone) as u16).to_be_bytes());
+    add_to_ends(&mut bytes[ends.end..COUNT_SIZE + DIRECTORY_ENTRY * count], (bodies.len() as u16).wrapping_neg());
+    bytes.copy_within(tags.end..ends.start, tags.start);
+    bytes.copy_within(ends.end..bodies.start, ends.start - gone);
+    bytes.copy_within(bodies.end.., bodies.start - DIRECTORY_ENTRY * gone);
+    let size = bytes.len() - DIRECTORY_ENTRY * gone - bodies.len();
+    buffer.set_size(size);
+}
 
-    // What follows each of the three spans moves, all in the same direction.
-    let kept = [old[0].end..old[1].start, old[1].end..old[2].start, old[2].end..old_size];
+/// Puts a record in the place of one or none.
+#[inline]
+fn splice(buffer: &mut impl Buffer, replaced: Range<usize>, tag: Tag, record: Stored) {
+    let block = Block::new(buffer.bytes());
+    let (index, old_body) = (replaced.start, block.start(replaced.start)..block.start(replaced.end));
+    let (body, count) = (old_body.start..old_body.start + record.size(), block.len() + 1 - replaced.len());
+    let [old_tag_span, old_end_span, old_body_span] = spans(block.len(), replaced, old_body.clone());
+    let [tag_span, end_span, body_span] = spans(count, index..index + 1, body.clone());
+    let old_size = buffer.bytes().len().max(COUNT_SIZE);
+    let size = old_size - old_body_span.end + body_span.end;
     let bytes = if size > old_size { buffer.set_size(size) } else { buffer.bytes_mut() };
-    for part in if size > old_size { [2, 1, 0] } else { [0, 1, 2] } {
-        if kept[part].start != new[part].end {
-            bytes.copy_within(kept[part].clone(), new[part].end);
-        }
+    if old_body_span.end < old_size {
+        bytes.copy_within(old_body_span.end..old_size, body_span.end);
     }
-    bytes[..COUNT_SIZE].copy_from_slice(&(count as u16).to_be_bytes());
-    let shift = (new_bodies.end as u16).wrapping_sub(old_bodies.end as u16);
-    for end in bytes[new[1].end..COUNT_SIZE + DIRECTORY_ENTRY * count].as_chunks_mut().0 {
-        *end = u16::from_le_bytes(*end).wrapping_add(shift).to_le_bytes();
-    }
-    if let Some((tag, record)) = added {
-        let [tag_span, end_span, body_span] = new;
+    if old_tag_span.is_empty() {
+        bytes.copy_within(old_end_span.end..old_body_span.start, end_span.end);
+        bytes.copy_within(old_tag_span.end..old_end_span.start, tag_span.end);
+        bytes[..COUNT_SIZE].copy_from_slice(&(count as u16).to_be_bytes());
         bytes[tag_span.start] = tag.0;
-        bytes[end_span].copy_from_slice(&(new_bodies.end as u16).to_le_bytes());
-        record.write(&mut bytes[body_span]);
     }
+    let change = (body.end as u16).wrapping_sub(old_body.end as u16);
+    add_to_ends(&mut bytes[end_span.end..COUNT_SIZE + DIRECTORY_ENTRY * count], change);
+    bytes[end_span].copy_from_slice(&(body.end as u16).to_le_bytes());
+    record.write(&mut bytes[body_span]);
     if size < old_size {
         buffer.set_size(size);
     }
@@ -270,9 +299,8 @@ fn shift(bytes: &mut [u8], from: usize, before: usize) {
     for (span, width) in [(tags, 1), (ends.clone(), 2), (body_span, size)] {
         if is_forward { bytes[span].rotate_left(width) } else { bytes[span].rotate_right(width) }
     }
+    add_to_ends(&mut bytes[ends.clone()], if is_forward { (size as u16).wrapping_neg() } else { size as u16 });
     let ends = bytes[ends].as_chunks_mut().0;
-    let change = if is_forward { (size as u16).wrapping_neg() } else { size as u16 };
-    ends.iter_mut().for_each(|end| *end = u16::from_le_bytes(*end).wrapping_add(change).to_le_bytes());
     let (own, end) = if is_forward { (ends.len() - 1, bodies.end) } else { (0, bodies.start + size) };
     ends[own] = (end as u16).to_le_bytes();
 }

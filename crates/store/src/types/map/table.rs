@@ -24,8 +24,6 @@ const LONGEST_INLINE_MEMBER: usize = 24;
 
 /// To remove more than one member in this many, looking at them all is quicker than searching for each.
 const SWEPT_FRACTION: usize = 6;
-/// With fewer elements than this, a table stays in the processor's cache by itself.
-const CACHED_LEN: usize = 20_000;
 
 impl Separator for u32 {
     fn heap_bytes(&self) -> usize {
@@ -258,7 +256,7 @@ impl Table {
 
     /// Removes the elements at these ranks of [`Self::ordered`].
     pub fn remove_ordered(&mut self, mut ranks: Range<usize>) {
-        let (is_pop, start) = (ranks.len() == 1, ranks.start);
+        let is_pop = ranks.len() == 1;
         let is_swept = self.kind == Kind::SortedSet && ranks.len() > self.len() / SWEPT_FRACTION + 1;
         if is_swept {
             self.sweep_by_hash(ranks.clone());
@@ -266,7 +264,13 @@ impl Table {
         while !ranks.is_empty() {
             let (order_path, keys, first) = self.order.select(ranks.start);
             let taken = first..keys.len().min(first + ranks.len());
-            for key in taken.clone().map(|index| keys.get(index).key) {
+            // Pops come in series, and the next one's leaf can load meanwhile.
+            let next = if ranks.start == 0 { first + 1 } else { first.wrapping_sub(1) };
+            if is_pop && next < keys.len() {
+                self.by_hash.prefetch_leaf(self.hasher.hash(keys.get(next).key.resolve(&self.outside)).place());
+            }
+            let has_more_to_free = !is_swept || self.outside.heap_bytes() > 0;
+            for key in taken.clone().take_while(|_| has_more_to_free).map(|index| keys.get(index).key) {
                 if is_swept {
                     key.index().into_iter().for_each(|index| self.outside.remove(index));
                     continue;
@@ -280,10 +284,6 @@ impl Table {
             }
             ranks.end -= taken.len();
             self.order.edit(order_path, Edit::Remove(taken), |block| order::halve(block, &self.outside));
-        }
-        if is_pop && self.order.len() > CACHED_LEN {
-            // Pops come in series, and the next one's leaf can load meanwhile.
-            Self::prefetch(std::iter::once((&*self, self.ordered().at(start.min(self.order.len() - 1)).key)));
         }
     }
 
@@ -303,9 +303,10 @@ impl Table {
             let (_, block, index) = self.order.select(rank);
             order::sort_key(block.get(index), &self.outside)
         });
+        let (has_before, has_after) = (ranks.start > 0, ranks.end < self.order.len());
         self.by_hash.retain(|record| {
             let member = order::sort_key(record, &self.outside);
-            order::precedes(member, first) | order::precedes(last, member)
+            (has_before && order::precedes(member, first)) | (has_after && order::precedes(last, member))
         });
     }
 

@@ -69,9 +69,14 @@ impl<S: Separator> Tree<S> {
         let (mut builder, mut kept) = (Builder::default(), Vec::new());
         take_apart(std::mem::take(self).root, None, &mut |separator, leaf| {
             let block = Block::new(leaf.bytes());
-            kept.clear();
-            kept.extend((0..block.len()).filter(|&index| is_wanted(block.get(index))));
-            builder.push(separator, block::build(block.pick(kept.iter().copied())));
+            // Without a branch on the answer, which would be mispredicted half the time.
+            let mut len = 0;
+            kept.resize(block.len(), 0);
+            for index in 0..block.len() {
+                kept[len] = index;
+                len += usize::from(is_wanted(block.get(index)));
+            }
+            builder.push(separator, block::build(block.pick(kept[..len].iter().copied())));
         });
         *self = builder.finish();
     }

@@ -130,8 +130,31 @@ impl<S: Separator> Tree<S> {
     }
 
     /// The leaf of the record that has `rank` others before it, and the record's index there.
-    pub fn select(&self, mut rank: usize) -> (Path, Block<'_>, usize) {
-        let (path, block) = self.descend(|branch| branch.child_at(&mut rank));
+    pub fn select(&self, rank: usize) -> (Path, Block<'_>, usize) {
+        self.descend_to_rank(rank, |_, _| {})
+    }
+
+    /// `pass` is shown each branch on the way, and the child taken.
+    #[inline(always)]
+    fn descend_to_rank<'a>(
+        &'a self,
+        mut rank: usize,
+        mut pass: impl FnMut(&'a Branch<S>, usize),
+    ) -> (Path, Block<'a>, usize) {
+        // Queues work at their ends, which take no counting.
+        let is_last = rank + 1 == self.len;
+        let (path, block) = self.descend(|branch| {
+            let child = match branch.counts[..] {
+                [first, ..] if rank < first => 0,
+                [.., last] if is_last && last > 0 => {
+                    rank = last - 1;
+                    branch.counts.len() - 1
+                }
+                _ => branch.child_at(&mut rank),
+            };
+            pass(branch, child);
+            child
+        });
         (path, block, rank)
     }
 
@@ -236,8 +259,8 @@ impl<S: Separator> Tree<S> {
 
 impl<S: Separator> Leaves for Tree<S> {
     fn leaf_at(&self, rank: usize) -> (Block<'_>, usize, Option<(&dyn Twig, usize)>) {
-        let (mut index, mut parent) = (rank, None);
-        let (_, block) = self.descend(|branch| parent.insert((branch as &dyn Twig, branch.child_at(&mut index))).1);
+        let mut parent = None;
+        let (_, block, index) = self.descend_to_rank(rank, |branch, child| parent = Some((branch as &dyn Twig, child)));
         (block, rank - index, parent)
     }
 }
@@ -254,6 +277,18 @@ impl<S> Twig for Branch<S> {
 }
 
 impl Tree<u32> {
+    /// Starts to load the leaf that a search for `place` will end at.
+    #[inline]
+    pub fn prefetch_leaf(&self, place: u32) {
+        let mut node = &self.root;
+        loop {
+            match node {
+                Node::Leaf(leaf) => return prefetch_start(leaf.bytes()),
+                Node::Branch(branch) => node = &branch.children[branch.separators.partition_point(|&it| it <= place)],
+            }
+        }
+    }
+
     /// Loads the leaves that these searches will end at. They go down together, so that their misses overlap.
     pub fn prefetch<'a>(searches: impl Iterator<Item = (&'a Self, u32)>) {
         let mut searches: ArrayVec<_, PREFETCHED> = searches.map(|(tree, place)| (&tree.root, place)).collect();
