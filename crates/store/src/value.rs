@@ -72,6 +72,18 @@ pub fn allocation_size(size: usize) -> usize {
     }
 }
 
+/// Whether an allocation that has grown to `size` should take no more items of `item` bytes: another would pass `limit`,
+/// or this is the size of the allocator's that such items fill best. Each allocation costs `overhead` besides.
+pub(crate) fn is_best_filled(size: usize, item: usize, limit: usize, overhead: usize) -> bool {
+    let capacity = allocation_size(size);
+    if size + item > limit || size + item <= capacity || 2 * capacity < limit {
+        return size + item > limit;
+    }
+    let waste = |capacity: usize| (capacity - size) % item + overhead;
+    let larger = std::iter::successors(Some(capacity), |&capacity| Some(allocation_size(capacity + 1))).skip(1);
+    larger.take_while(|&larger| larger <= limit).all(|larger| waste(capacity) * larger <= waste(larger) * capacity)
+}
+
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
     /// An empty collection is packed as no bytes.

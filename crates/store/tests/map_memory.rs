@@ -4,7 +4,7 @@ mod counting;
 
 use ebbcache_store::types::hash::Hash;
 use ebbcache_store::types::sorted_set::SortedSet;
-use ebbcache_store::types::{Batch, Draft, Element, Limits, Score};
+use ebbcache_store::types::{Batch, Draft, Element, Holder, Limits, Score, Type};
 use ebbcache_store::{Deadline, Kind, Payload, UnixMillis, allocation_size};
 
 const LIMITS: Limits = Limits { entries: 0 };
@@ -72,4 +72,26 @@ fn a_sorted_set_from_a_batch_counts_its_memory_exactly_and_after_losing_a_range(
     SortedSet::remove_ranks(&mut draft, 100..49_000);
     assert_eq!(draft.heap_bytes(), counting::live().wrapping_sub(before));
     assert!(draft.heap_bytes() < full / 20);
+}
+
+#[test]
+fn middling_values_take_little_more_than_their_bytes_and_survive_churn() {
+    for len in [130, 300, 520, 700] {
+        let (mut draft, text) = (Draft::new(Kind::Hash, 1), |number: usize, len| format!("{number:>len$}"));
+        let set = |draft: &mut Draft, key: usize, value: &str| {
+            Hash::insert(draft, Element::new(&key.to_le_bytes()[..2], value.as_bytes()), LIMITS);
+        };
+        let mut model: Vec<_> = (0..2000).map(|key| text(key, len)).collect();
+        model.iter().enumerate().for_each(|(key, value)| set(&mut draft, key, value));
+        assert!(draft.heap_bytes() < 2000 * (len + len / 16 + 16), "{len}: {}", draft.heap_bytes());
+        for round in 0..20_000_usize {
+            let key = round * round % 1999;
+            model[key] = text(round, len + round / 7 % 3 * 150);
+            set(&mut draft, key, &model[key]);
+        }
+        let hash = Hash::view(draft.value());
+        let found = |key: usize| hash.get(&key.to_le_bytes()[..2]).unwrap().value;
+        assert!(model.iter().enumerate().all(|(key, value)| found(key) == value.as_bytes()));
+        assert!(draft.heap_bytes() < model.concat().len() * 4 / 3, "{len}: {}", draft.heap_bytes());
+    }
 }

@@ -108,7 +108,7 @@ impl Large {
     #[inline]
     pub fn push(&mut self, end: End, item: Item, limits: Limits) {
         let at = match self.nodes.edge(end) {
-            Some(at) if limits.have_room(self.nodes[at].run(), item) => at,
+            Some(at) if limits.let_grow(self.nodes[at].run(), item) => at,
             edge => {
                 let first = edge.map_or(0, |at| self.nodes[at].bound(end));
                 self.nodes.insert(edge.filter(|_| end == End::Front), Node { first, ..Node::default() })

@@ -11,6 +11,7 @@ use super::Type;
 pub use super::sequence::End;
 use super::sequence::chunks::{Chunks, Position};
 use super::sequence::run::{self, Appender, Cursor, Item, Run, RunMut};
+use crate::value::is_best_filled;
 use crate::{Kind, MAX_PACKED, Object, Payload, Slot, Value};
 
 const COUNT_LEN: usize = 2;
@@ -51,6 +52,14 @@ impl Limits {
     #[inline]
     fn have_room(self, run: Run, item: Item) -> bool {
         self.allow(run.count + 1, run.bytes.len() + run::size(item.bytes.len()))
+    }
+
+    /// The same for a node at an end. Long elements may fill a smaller allocation better than the largest.
+    #[inline]
+    fn let_grow(self, run: Run, item: Item) -> bool {
+        const LONG: usize = 128;
+        let is_full = || is_best_filled(run.bytes.len(), run::size(item.bytes.len()), self.bytes, size_of::<Node>());
+        self.have_room(run, item) && (item.bytes.len() < LONG || !is_full())
     }
 }
 

@@ -9,6 +9,7 @@ mod leaf;
 mod order;
 mod outside;
 mod record;
+mod shelf;
 mod table;
 mod tree;
 

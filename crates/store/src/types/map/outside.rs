@@ -1,40 +1,60 @@
-//! Keys and values that are too long to move around with their records.
+//! Keys and values that are too long to move around with their records. Middling ones share a [`Shelf`].
 
 use triomphe::Arc;
 
 use super::record::Part;
+use super::shelf::{self, LONGEST_SHELVED, Shelf};
 use super::{SLICE_BYTES, insert_tightly, moved_vec, vec_bytes};
 use crate::allocation_size;
 use crate::shared::{SharedBytes, leave_behind};
 
-/// Strings are listed this many to a chunk, so that no list is ever long to copy, and emptied ones can be freed.
+/// Allocations are listed this many to a chunk, so that no list is ever long to copy, and emptied ones can be freed.
 const CHUNK: usize = 256;
 /// Larger allocations have pages of their own, so moving them would gain nothing.
 const LARGEST_TO_MOVE: usize = 512 << 10;
 
-/// A string's number. Five bytes count more strings than any machine holds, and two those of most collections.
+/// Where a string is: the number of its allocation, and its position there if that is a shelf. Five bytes count more
+/// allocations than any machine holds, and two those of most collections.
 #[derive(Clone, Copy)]
-pub struct Index([u8; 5]);
+pub struct Index([u8; 6]);
 
 impl Index {
+    /// Stands for the position of a string that has an allocation to itself.
+    const ALONE: u8 = u8::MAX;
+
+    fn new(number: usize, position: Option<usize>) -> Self {
+        let position = position.map_or(Self::ALONE, |position| position as u8);
+        let [index @ .., _, _] = ((number as u64) << 8 | u64::from(position)).to_le_bytes();
+        Self(index)
+    }
+
     #[inline]
     pub fn read(bytes: &[u8]) -> Self {
         match *bytes {
-            [low, high] => Self([low, high, 0, 0, 0]),
-            _ => Self(bytes.try_into().expect("an index is two or five bytes")),
+            [position, low] => Self([position, low, 0, 0, 0, 0]),
+            [position, low, high] => Self([position, low, high, 0, 0, 0]),
+            _ => Self(bytes.try_into().expect("an index is two, three or six bytes")),
         }
     }
 
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        self.0.strip_suffix(&[0; 3]).unwrap_or(&self.0)
+        match self.0 {
+            [_, _, 0, 0, 0, 0] => &self.0[..2],
+            [_, _, _, 0, 0, 0] => &self.0[..3],
+            _ => &self.0,
+        }
     }
 
     #[inline]
-    fn chunk_and_slot(self) -> (usize, usize) {
-        let [a, b, c, d, e] = self.0;
-        let number = u64::from_le_bytes([a, b, c, d, e, 0, 0, 0]) as usize;
-        (number / CHUNK, number % CHUNK)
+    fn number(self) -> usize {
+        let [_, a, b, c, d, e] = self.0;
+        u64::from_le_bytes([a, b, c, d, e, 0, 0, 0]) as usize
+    }
+
+    #[inline]
+    fn position(self) -> Option<usize> {
+        (self.0[0] != Self::ALONE).then_some(self.0[0].into())
     }
 }
 
@@ -103,21 +123,30 @@ pub struct Outside {
     /// The chunks that are not full. The last is filled first.
     open: Vec<usize>,
     chunk_bytes: usize,
+    /// The next string follows this one on its shelf, unless it fits where the last was removed.
+    last_shelved: Option<Index>,
+    last_vacated: Option<Index>,
 }
 
 /// For packed values, which keep nothing outside.
-pub static NOTHING: Outside = Outside { chunks: Vec::new(), open: Vec::new(), chunk_bytes: 0 };
+pub static NOTHING: Outside =
+    Outside { chunks: Vec::new(), open: Vec::new(), chunk_bytes: 0, last_shelved: None, last_vacated: None };
 
 impl Outside {
     pub fn get(&self, index: Index) -> &[u8] {
-        let (chunk, slot) = index.chunk_and_slot();
-        &self.chunks[chunk].0.as_ref().expect("an index names a string").slots[slot]
+        let bytes = self.allocation(index.number());
+        index.position().map_or(bytes, |position| Shelf(bytes).get(position))
+    }
+
+    #[inline]
+    fn allocation(&self, number: usize) -> &[u8] {
+        &self.chunks[number / CHUNK].0.as_ref().expect("an index names a string").slots[number % CHUNK]
     }
 
     /// Keeps a copy of `bytes` if they are longer than `longest_inline`.
     #[inline]
     pub fn part<'a>(&mut self, bytes: &'a [u8], longest_inline: usize) -> Part<'a> {
-        if bytes.len() <= longest_inline { Part::Inline(bytes) } else { Part::Outside(self.insert(bytes.into())) }
+        if bytes.len() <= longest_inline { Part::Inline(bytes) } else { Part::Outside(self.insert(bytes)) }
     }
 
     /// The same, but takes them in place of a copy.
@@ -125,32 +154,70 @@ impl Outside {
         if bytes.len() <= longest_inline {
             return Part::Inline(bytes);
         }
-        Part::Outside(self.insert(std::mem::take(bytes).into()))
+        Part::Outside(Index::new(self.add(std::mem::take(bytes).into_boxed_slice().into()), None))
     }
 
-    fn insert(&mut self, bytes: Box<[u8]>) -> Index {
-        let number = self.open.pop().unwrap_or_else(|| {
-            let number = self.chunks.len();
-            insert_tightly(&mut self.chunks, number, Chunk::default());
-            number
-        });
-        let bytes = SharedBytes::from(bytes);
-        self.chunk_bytes += bytes.heap_bytes();
-        let (slot, len) = self.edit(number, |strings| (strings.insert(bytes), strings.len));
-        if len < CHUNK {
-            self.reopen(number);
+    fn insert(&mut self, string: &[u8]) -> Index {
+        if string.len() > LONGEST_SHELVED {
+            return Index::new(self.add(Box::<[u8]>::from(string).into()), None);
         }
-        let [index @ .., _, _, _] = ((number * CHUNK + slot) as u64).to_le_bytes();
-        Index(index)
+        if let Some(gap) = self.last_vacated.take()
+            && let Some(position) = gap.position()
+            && Shelf(self.allocation(gap.number())).has_gap(position, string.len())
+        {
+            self.change(gap.number(), |bytes| shelf::refill(bytes, position, string));
+            return gap;
+        }
+        let open = self.last_shelved.map(Index::number);
+        let (number, position) = match open.filter(|&number| Shelf(self.allocation(number)).has_room_for(string.len()))
+        {
+            Some(number) => (number, self.change(number, |bytes| shelf::push(bytes, string))),
+            None => {
+                let mut bytes = SharedBytes::default();
+                let position = shelf::push(&mut bytes, string);
+                (self.add(bytes), position)
+            }
+        };
+        *self.last_shelved.insert(Index::new(number, Some(position)))
+    }
+
+    /// Returns the allocation's number.
+    fn add(&mut self, bytes: SharedBytes) -> usize {
+        let chunk = self.open.pop().unwrap_or_else(|| {
+            let chunk = self.chunks.len();
+            insert_tightly(&mut self.chunks, chunk, Chunk::default());
+            chunk
+        });
+        self.chunk_bytes += bytes.heap_bytes();
+        let (slot, len) = self.edit(chunk, |strings| (strings.insert(bytes), strings.len));
+        if len < CHUNK {
+            self.reopen(chunk);
+        }
+        chunk * CHUNK + slot
     }
 
     pub fn remove(&mut self, index: Index) {
-        let (number, slot) = index.chunk_and_slot();
-        let (len, removed) = self.edit(number, |strings| (strings.len, strings.remove(slot)));
+        let number = index.number();
+        if index.position().is_some_and(|position| !self.change(number, |bytes| shelf::remove(bytes, position))) {
+            self.last_vacated = Some(index);
+            return;
+        }
+        for hint in [&mut self.last_shelved, &mut self.last_vacated] {
+            hint.take_if(|hint| hint.number() == number);
+        }
+        let (len, removed) = self.edit(number / CHUNK, |strings| (strings.len, strings.remove(number % CHUNK)));
         self.chunk_bytes -= removed.heap_bytes();
         if len == CHUNK {
-            self.reopen(number);
+            self.reopen(number / CHUNK);
         }
+    }
+
+    fn change<T>(&mut self, number: usize, change: impl FnOnce(&mut SharedBytes) -> T) -> T {
+        let bytes = &mut self.chunks[number / CHUNK].make_mut().slots[number % CHUNK];
+        self.chunk_bytes -= bytes.heap_bytes();
+        let result = change(bytes);
+        self.chunk_bytes += bytes.heap_bytes();
+        result
     }
 
     fn reopen(&mut self, number: usize) {
@@ -179,7 +246,7 @@ impl Outside {
     pub fn freeze(&self) -> Self {
         let chunks = self.chunks.clone();
         leave_behind(vec_bytes(&chunks));
-        Self { chunks, open: Vec::new(), chunk_bytes: self.chunk_bytes }
+        Self { chunks, open: Vec::new(), ..*self }
     }
 
     pub fn duplicate(&self) -> Self {
