@@ -30,6 +30,28 @@ fn a_small_cache_is_mostly_data_whatever_the_sizes_of_its_values() {
 }
 
 #[test]
+fn a_small_cache_of_hashes_is_mostly_data_and_outlives_a_change_of_its_limit() {
+    let server = start("--maxmemory 32mb --maxmemory-policy allkeys-lru --shards 3");
+    let mut client = server.client();
+    // From 2 to 31 fields, of 100 bytes to 3 kB.
+    let shape = |key: usize| (2 + key % 30, (100.0 * ((key * 7919 % 1000) as f64 / 200.0).exp2()) as usize);
+    let write = |key: usize| {
+        let fields = (0..shape(key).0).flat_map(move |field| [field.to_string(), "x".repeat(shape(key).1)]);
+        ["HSET".into(), key.to_string()].into_iter().chain(fields).collect::<Vec<_>>()
+    };
+    (0..4000).step_by(10).for_each(|first| _ = client.pipeline((first..first + 10).map(write)));
+    let kept: Vec<usize> = client.run("KEYS *").items().iter().map(|key| key.text().parse().unwrap()).collect();
+    let bytes: usize = kept.iter().map(|&key| shape(key).0 * shape(key).1).sum();
+    assert!(bytes > 32 * MB * 2 / 3, "{bytes}");
+    // A larger cache has another allocator, which must not be handed the blocks of the first.
+    for (limit, text) in [("1gb", "y"), ("90mb", "z")] {
+        client.check(&format!("CONFIG SET maxmemory {limit}"), "+OK");
+        run_all(&mut client, kept.iter().map(|key| format!("HSET {key} 1 {}", text.repeat(1500))));
+        assert_eq!(client.run(&format!("HGET {} 1", kept[0])).text(), text.repeat(1500));
+    }
+}
+
+#[test]
 fn small_hashes_with_long_values_take_little_more_than_their_text() {
     let server = start("--shards 2");
     let mut client = server.client();
