@@ -78,9 +78,12 @@ fn a_full_cache_loads_whole_under_a_policy_that_evicts() {
         build(&mut client, "SET key:# V EX 9000");
         assert!(client.info("evicted_keys") > 0.0);
         save(&server);
-        let keys = client.run("DBSIZE").integer();
+        // Eviction for the last writes may go on past the snapshot's instant, so DBSIZE would be too low.
+        let log = server.log();
+        let keys = log.split_whitespace().skip_while(|&word| word != "Saving").nth(1).unwrap();
+        assert!(keys.parse::<i64>().unwrap() >= client.run("DBSIZE").integer());
         restart(&mut server);
-        assert!(server.log().contains(&format!("Loaded {keys} keys")), "{keys}: {}", server.log());
+        assert!(server.log().contains(&format!("Loaded {keys} keys")), "{}", server.log());
         assert!(server.log().contains("0 had expired, and 0 were evicted"));
     }
 }
