@@ -19,15 +19,14 @@ use crate::session::Session;
 use crate::table::commands;
 
 /// Queues a call on its keys.
-pub fn enlist(cx: &mut Context, session: &Session, call: Call, mut wait: Wait) -> Arc<Waiter> {
+pub fn enlist(cx: &mut Context, session: &Session, call: Call, request: u64, mut wait: Wait) -> Arc<Waiter> {
     let (services, mut shards, mut words) = (cx.services(), ShardSet::default(), OwnedWords::default());
     call.for_each_hash(&services.hasher, |hash| shards.insert(services.shard_of(hash)));
     match wait.words.take() {
         Some(rewritten) => words.extend(rewritten.iter()),
         None => words.extend(call.words.iter()),
     }
-    let (client, caller, command, request) =
-        (session.client.clone(), cx.keys.caller, call.command.index, session.requests);
+    let (client, caller, command) = (session.client.clone(), cx.keys.caller, call.command.index);
     let (state, recheck_at) = (Default::default(), recheck_time(&cx.keys.env, &wait).into());
     let waiter = Arc::new(Waiter { client, caller, shards, wait, command, words, request, state, recheck_at });
     cx.server.blocked.enlist(&mut cx.keys, &waiter);

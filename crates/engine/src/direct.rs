@@ -122,7 +122,7 @@ fn run_simple(runner: &mut Runner, batch: &Batch, lane: &mut Lane) -> Duration {
         if !call.command.separates {
             keyless += usize::from(call.command.first_key == 0);
             if cx.wait.is_some() {
-                joint::suspend_if_waiting(&mut cx, &mut connection.session, call);
+                joint::suspend_if_waiting(&mut cx, &mut connection.session, call, request);
                 break;
             }
         }

@@ -186,15 +186,16 @@ fn run(runner: &mut Runner, connection: &mut Connection, call: Call, hook: LongR
         shard.stats.commands += 1;
         shard.stats.own_commands += u64::from(shard.id == home);
     }
-    suspend_if_waiting(&mut cx, session, call);
+    suspend_if_waiting(&mut cx, session, call, session.requests);
     Ok(cx.elapsed)
 }
 
+/// `request` is the call's number among the session's.
 #[inline]
-pub fn suspend_if_waiting(cx: &mut Context, session: &mut Session, call: Call) {
+pub fn suspend_if_waiting(cx: &mut Context, session: &mut Session, call: Call, request: u64) {
     if let Some(wait) = cx.wait.take() {
         let until = wait.timeout.0.map(|timeout| cx.services().host.uptime() + timeout);
-        let waiter = waking::enlist(cx, session, call, *wait);
+        let waiter = waking::enlist(cx, session, call, request, *wait);
         session.suspension = Some(Suspension { waiter: Some(waiter), until, ..Suspension::default() });
     }
 }

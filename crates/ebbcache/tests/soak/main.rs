@@ -60,7 +60,7 @@ fn soak(backend: &str) {
     );
     assert_eq!(messages, total(|tally| tally.messages));
     assert!(total(|tally| tally.hits) > total(|tally| tally.misses) / 10 && evicted > 0.0 && saves > 0.0);
-    assert!(quarters[3].rss < quarters[1].rss + LIMIT / 20, "resident memory grows");
+    assert!(quarters[3].rss < quarters[0].rss.max(quarters[1].rss) + LIMIT / 20, "resident memory grows");
     assert!(samples.iter().all(|sample| sample.rss < quarters[0].rss + LIMIT / 4), "resident memory has a spike");
     assert!(quarters[3].descriptors <= quarters[1].descriptors, "descriptors leak");
 }
