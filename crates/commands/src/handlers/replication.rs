@@ -12,7 +12,7 @@ use services::replicas::AckWait;
 use settings::Address;
 
 use super::prelude::*;
-use crate::replication::{Failover, FailoverState, LinkState};
+use crate::replication::{Failover, LinkState};
 use crate::session::{Replies, Suspension};
 
 declare! { Server:
@@ -64,7 +64,7 @@ fn parse_address(args: &mut Args, invalid_port: Error) -> Result<Address> {
 
 fn replicaof(cx: &mut Context, mut args: Args) -> Result<()> {
     let (replication, mut words) = (cx.server.replication(), args.clone());
-    if replication.status().failover != FailoverState::None {
+    if replication.is_failing_over() {
         return Err(Error::Message("REPLICAOF not allowed while failing over."));
     } else if words.accept("NO") && words.accept("ONE") {
         replication.promote();

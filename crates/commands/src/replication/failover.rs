@@ -38,6 +38,10 @@ pub(super) struct Handover {
 }
 
 impl Replication<'_> {
+    pub fn is_failing_over(self) -> bool {
+        self.roles.state.lock().handover.is_some()
+    }
+
     /// Begins it, or says why not.
     pub fn fail_over(self, request: Failover) -> Result<(), &'static str> {
         let (mut state, uptime) = (self.roles.state.lock(), self.services.host.uptime());
