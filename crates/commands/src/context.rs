@@ -11,8 +11,7 @@ use services::spec::{Flags, Group};
 use services::tracking::TrackingFlags;
 use services::{Conditions, Env, Services};
 use settings::Settings;
-use store::types::string::Str;
-use store::{Kind, Record, UnixMillis};
+use store::UnixMillis;
 
 use crate::call::Call;
 use crate::outbound::Dialer;
@@ -104,14 +103,6 @@ impl<'a> Context<'a> {
     #[inline]
     pub fn now(&self) -> UnixMillis {
         self.keys.env.now
-    }
-
-    /// An argument as a string to store.
-    #[inline]
-    pub fn string<'v>(&self, value: &'v [u8]) -> Record<'v> {
-        let buffer = self.request.filter(|buffer| buffer.as_ptr_range().contains(&value.as_ptr()));
-        buffer
-            .map_or_else(|| Str::record(value), |buffer| Record::new(Kind::String, Str::payload_within(buffer, value)))
     }
 
     /// Says whether the calls from here on could still wait for memory. It lasts beyond this context.

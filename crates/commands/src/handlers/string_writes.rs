@@ -19,7 +19,7 @@ declare! { String:
     /// Sets a string, with an optional condition and time to live.
     "set" -3 [WRITE DENYOOM BRIEF ADOPTS] [UPDATE.at(1)] => Data(set), needs: Some(needs_of_set);
     /// Sets a string if the key does not exist.
-    "setnx" 3 [WRITE DENYOOM FAST] [CREATE.at(1)] => Data(msetnx);
+    "setnx" 3 [WRITE DENYOOM FAST ADOPTS] [CREATE.at(1)] => Data(msetnx);
     /// Sets a string and its time to live in seconds.
     "setex" 4 [WRITE DENYOOM BRIEF ADOPTS] [OVERWRITE.at(1)] => Data(|cx, args| setex(cx, args, Unit::Seconds));
     /// Sets a string and its time to live in milliseconds.
@@ -152,7 +152,7 @@ impl<'a> Options<'a> {
 
 #[inline(always)]
 fn store(cx: &mut Context, key: Key, value: &[u8], lifetime: Lifetime) {
-    let string = cx.string(value);
+    let string = Str::record_within(cx.request, value);
     store_announcing(&mut cx.keys, key, string, lifetime, [SET, Event::EXPIRE]);
     if let Some(log) = cx.keys.rewrite().filter(|_| cx.keys.env.local.has_changed.get()) {
         log_set(log, key, value, lifetime, cx.keys.horizon());
@@ -223,7 +223,7 @@ fn getset(cx: &mut Context, mut args: Args) -> Result<()> {
 }
 
 /// Stores all the pairs if all pass the test, and returns whether they did.
-fn store_all(keys: &mut Keyspace, mut pairs: Args, test: Option<Test>, lifetime: Lifetime) -> Result<bool> {
+fn store_all(cx: &mut Context, mut pairs: Args, test: Option<Test>, lifetime: Lifetime) -> Result<bool> {
     if !pairs.len().is_multiple_of(2) {
         return Err(Error::WrongArity);
     }
@@ -231,26 +231,28 @@ fn store_all(keys: &mut Keyspace, mut pairs: Args, test: Option<Test>, lifetime:
         std::iter::from_fn(|| pairs.key().ok().zip(pairs.next())).unzip();
     if let Some(test) = test {
         for &key in &names {
-            if !test.passes(keys, key, b"")? {
+            if !test.passes(&mut cx.keys, key, b"")? {
                 return Ok(false);
             }
         }
     }
     let mut values = values.into_iter();
-    keys.for_each(&names, |keys, key| {
-        store_announcing(keys, key, Str::record(values.next().unwrap_or_default()), lifetime, [Event::EXPIRE, SET])
+    cx.keys.for_each(&names, |keys, key| {
+        let string = Str::record_within(cx.request, values.next().unwrap_or_default());
+        store_announcing(keys, key, string, lifetime, [Event::EXPIRE, SET])
     });
     Ok(true)
 }
 
 fn mset(cx: &mut Context, args: Args) -> Result<()> {
-    store_all(&mut cx.keys, args, None, Lifetime::Forever)?;
+    store_all(cx, args, None, Lifetime::Forever)?;
     cx.reply.ok();
     Ok(())
 }
 
 fn msetnx(cx: &mut Context, args: Args) -> Result<()> {
-    cx.reply.flag(store_all(&mut cx.keys, args, Some(Test::Absent), Lifetime::Forever)?);
+    let is_stored = store_all(cx, args, Some(Test::Absent), Lifetime::Forever)?;
+    cx.reply.flag(is_stored);
     Ok(())
 }
 
@@ -259,7 +261,7 @@ fn msetex(cx: &mut Context, mut args: Args) -> Result<()> {
     let count = i32::try_from(args.at_least(1, INVALID)?).map_err(|_| Error::Message(INVALID))?;
     let mut pairs = args.split(2 * count as usize).map_err(|_| Error::Message("wrong number of key-value pairs"))?;
     let Options { test, lifetime, .. } = Options::parse(cx, args, false)?;
-    let is_stored = store_all(&mut cx.keys, pairs.clone(), test.map(|(test, _)| test), lifetime)?;
+    let is_stored = store_all(cx, pairs.clone(), test.map(|(test, _)| test), lifetime)?;
     if let Some(log) = cx.keys.rewrite().filter(|_| is_stored) {
         while let Some((key, value)) = pairs.key().ok().zip(pairs.next()) {
             log_set(log, key, value, lifetime, cx.keys.horizon());

@@ -379,10 +379,12 @@ fn large_values_in_a_pipeline_are_stored_whole() {
             vec!["SET", "a", &value, "EX", "100"],
             vec!["GET", "a"],
             vec!["APPEND", "a", "!"],
-            vec!["SET", "b", &value],
-            vec!["MGET", "a", "b"],
+            vec!["MSET", "b", &value, "short", "s"],
+            vec!["SETNX", "c", &value],
+            vec!["MGET", "a", "b", "short", "c"],
+            vec!["DEL", "c"],
         ]);
-        let read = [&replies[1], &replies[4].items()[0], &replies[4].items()[1]].map(testkit::Value::text);
-        assert!(read == [value.clone(), format!("{value}!"), value], "{size}");
+        let read = Vec::from_iter([&replies[1]].into_iter().chain(replies[5].items()).map(testkit::Value::text));
+        assert!(read == [&value, &format!("{value}!"), &value, "s", &value], "{size}");
     }
 }

@@ -57,7 +57,7 @@ bitflags::bitflags! {
         const UNQUEUED = 1 << 20;
         /// Allowed to a RESP2 subscriber.
         const SUBSCRIBER = 1 << 21;
-        /// Stores its value through `Context::string`, and so needs no room for a copy of a very large one.
+        /// Stores its value through `Str::record_within`, and so needs no room for a copy of a very large one.
         const ADOPTS = 1 << 31;
     }
 }

@@ -97,17 +97,16 @@ impl Str {
         Payload::Object(Box::new(Large::from(bytes)))
     }
 
-    /// `bytes`, which is part of `buffer`. If it is nearly all of it, the buffer is kept in place of a copy.
-    pub fn payload_within<'a>(buffer: &Bytes, bytes: &'a [u8]) -> Payload<'a> {
-        if bytes.len() <= MAX_PACKED.max(buffer.len() - buffer.len() / 8) {
-            return Self::payload(bytes);
-        }
-        Payload::Object(Box::new(Large {
-            bytes: buffer.slice_ref(bytes),
-            capacity: buffer.len(),
-            ones: OnceCell::new(),
-            past: None,
-        }))
+    /// If `bytes` is nearly all of `buffer`, that is kept in place of a copy.
+    #[inline]
+    pub fn record_within<'a>(buffer: Option<&Bytes>, bytes: &'a [u8]) -> Record<'a> {
+        let is_filled = |buffer: &&Bytes| {
+            bytes.len() > MAX_PACKED.max(buffer.len() - buffer.len() / 8)
+                && buffer.as_ptr_range().contains(&bytes.as_ptr())
+        };
+        let Some(buffer) = buffer.filter(is_filled) else { return Self::record(bytes) };
+        let large = Large { bytes: buffer.slice_ref(bytes), capacity: buffer.len(), ones: OnceCell::new(), past: None };
+        Record::new(Kind::String, Payload::Object(Box::new(large)))
     }
 
     /// Pads the string with zeros to the end of `span`. `change` gets all of it, and may write within `span`.
