@@ -57,15 +57,18 @@ impl<'a> Label<'a> {
 
 /// The same in any order of the fields. It equals Redis's, so that messages are recognised after a move.
 fn digest_of(mut fields: Args) -> [u8; 16] {
-    let (mut sums, mut parity) = ([0u64; 2], 0u128);
+    let (mut sums, mut parities) = ([0u64; 2], [0u64; 2]);
     while let Some((name, value)) = fields.next().zip(fields.next()) {
         let mut hasher = Xxh3Default::new();
         [name, &(name.len() as u64).to_le_bytes(), value].into_iter().for_each(|piece| hasher.update(piece));
         let hash = hasher.digest128();
-        sums = [sums[0].wrapping_add(hash as u64), sums[1].wrapping_add((hash >> 64) as u64)];
-        parity ^= hash;
+        for (half, bits) in [hash as u64, (hash >> 64) as u64].into_iter().enumerate() {
+            sums[half] = sums[half].wrapping_add(bits);
+            parities[half] ^= bits;
+        }
     }
-    ((u128::from(sums[1]) << 64 | u128::from(sums[0])) ^ parity.rotate_left(64)).to_le_bytes()
+    let [low, high] = [0, 1].map(|half| u128::from(sums[half] ^ parities[1 - half].rotate_left(1)));
+    (high << 64 | low).to_le_bytes()
 }
 
 fn parse_bound(args: &mut Args, bound: &mut Option<u32>, (name, most, unit): (&str, u32, &str)) -> Result<()> {
