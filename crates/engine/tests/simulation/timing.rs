@@ -5,7 +5,7 @@ use std::time::Duration;
 use testkit::encode;
 
 use crate::lockstep::Lockstep;
-use crate::world::{Costs, Event, Server};
+use crate::world::{Costs, Event, Report, Server};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 
@@ -97,4 +97,16 @@ fn a_greedy_client_does_not_starve_the_others() {
             assert!(longest < 6 * MILLISECOND && total > 40 * MILLISECOND, "waited {longest:?} of {total:?}");
         }
     }
+}
+
+#[test]
+fn a_waiter_is_reported_under_its_own_place_in_a_pipeline() {
+    let server = Server::new("shards 1", 0);
+    let mut lockstep = Lockstep::new(&server, 2);
+    lockstep.send(0, ["GET", "key"]);
+    assert!(lockstep.call(0, ["BLPOP", "jobs", "0"]).unwrap().is_null());
+    server.world.lock().reports = Some(Vec::new());
+    lockstep.call(1, ["RPUSH", "jobs", "first"]);
+    let reports = server.world.lock().reports.take().expect("they were asked for");
+    assert!(matches!(reports[..], [_, Report { event: Event::Run { client: 0, request: 1 }, .. }]));
 }
