@@ -31,7 +31,7 @@ declare! { Set:
     /// Returns random members.
     "srandmember" -2 [READONLY] [READ.at(1)] => Data(srandmember), quick_words: 2;
     /// Removes and returns random members.
-    "spop" -2 [WRITE FAST] [READ_DELETE.at(1)] => Data(spop);
+    "spop" -2 [WRITE FAST] [READ_DELETE.at(1)] => Data(spop), quick_words: 2;
     /// Iterates over the members.
     "sscan" -3 [READONLY] [READ.at(1)] => Data(sscan);
     /// Returns the members that all the sets have.

@@ -35,7 +35,8 @@ pub struct Command {
     pub merge: Option<Merge>,
     /// The position of the first field or member that it looks up, for prefetching.
     pub element: Option<u8>,
-    /// A call of at most this many words is quick, so only a sample of such calls is timed. `FAST` and `BRIEF` set it.
+    /// A call of at most this many words is quick, so only a sample of such calls is timed. `FAST` and `BRIEF` set
+    /// it where the entry does not.
     pub quick_words: u8,
     /// Adds the shards that a call needs beyond those of its keys.
     pub reach: Option<fn(&mut Reach, &Session, Call)>,

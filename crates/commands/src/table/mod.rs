@@ -206,7 +206,7 @@ fn derive_fields(command: &mut Command, index: usize) {
     };
     command.returns_data = command.keys.iter().any(is_returned)
         || (command.is_repeatable && command.keys.is_empty() && command.merge.is_none());
-    if command.is(Flags::FAST | Flags::BRIEF) {
+    if command.is(Flags::FAST | Flags::BRIEF) && command.quick_words == 0 {
         command.quick_words = FEW_WORDS;
     }
 }

@@ -100,6 +100,20 @@ fn a_greedy_client_does_not_starve_the_others() {
 }
 
 #[test]
+fn slowlog_sees_every_pop_with_a_count() {
+    const CALLS: usize = 40;
+    let server = Server::new("shards 1\nslowlog-log-slower-than 1000", 0);
+    let mut lockstep = Lockstep::new(&server, 1);
+    server.world.lock().costs.look_at_clock = MILLISECOND;
+    let logged = |lockstep: &mut Lockstep| lockstep.call(0, ["SLOWLOG", "GET", "-1"]).unwrap().to_string();
+    for pop in ["LPOP", "RPOP", "SPOP", "ZPOPMIN", "ZPOPMAX"] {
+        lockstep.call(0, ["SLOWLOG", "RESET"]);
+        (0..CALLS).for_each(|_| _ = lockstep.call(0, [pop, "key", "1000000"]));
+        assert_eq!(logged(&mut lockstep).matches(pop).count(), CALLS, "{pop}");
+    }
+}
+
+#[test]
 fn a_waiter_is_reported_under_its_own_place_in_a_pipeline() {
     let server = Server::new("shards 1", 0);
     let mut lockstep = Lockstep::new(&server, 2);

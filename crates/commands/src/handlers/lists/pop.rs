@@ -14,9 +14,9 @@ use services::Env;
 
 declare! { List:
     /// Removes and returns elements from the head of a list.
-    "lpop" -2 [WRITE FAST] [READ_DELETE.at(1)] => Data(|cx, args| pop(cx, args, End::Front));
+    "lpop" -2 [WRITE FAST] [READ_DELETE.at(1)] => Data(|cx, args| pop(cx, args, End::Front)), quick_words: 2;
     /// Removes and returns elements from the tail of a list.
-    "rpop" -2 [WRITE FAST] [READ_DELETE.at(1)] => Data(|cx, args| pop(cx, args, End::Back));
+    "rpop" -2 [WRITE FAST] [READ_DELETE.at(1)] => Data(|cx, args| pop(cx, args, End::Back)), quick_words: 2;
     /// Pops from the head of the first list that exists, waiting for one if need be.
     "blpop" -3 [WRITE BLOCKING BRIEF] [READ_DELETE.range(1, -2, 1)] => Data(|cx, args| blocking_pop(cx, args, End::Front));
     /// Pops from the tail of the first list that exists, waiting for one if need be.

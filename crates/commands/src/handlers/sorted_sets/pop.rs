@@ -14,9 +14,9 @@ use keyspace::{Timeout, Wait};
 
 declare! { SortedSet:
     /// Removes and returns the members with the lowest scores.
-    "zpopmin" -2 [WRITE FAST] [READ_DELETE.at(1)] => Data(|cx, args| zpop(cx, args, Ascending));
+    "zpopmin" -2 [WRITE FAST] [READ_DELETE.at(1)] => Data(|cx, args| zpop(cx, args, Ascending)), quick_words: 2;
     /// Removes and returns the members with the highest scores.
-    "zpopmax" -2 [WRITE FAST] [READ_DELETE.at(1)] => Data(|cx, args| zpop(cx, args, Descending));
+    "zpopmax" -2 [WRITE FAST] [READ_DELETE.at(1)] => Data(|cx, args| zpop(cx, args, Descending)), quick_words: 2;
     /// Pops from the first of several sorted sets that has members.
     "zmpop" -4 [WRITE] [READ_DELETE.counted(1, 1)] => Data(zmpop), quick_words: 4;
     /// Pops the member with the lowest score, waiting for one if need be.
