@@ -20,6 +20,11 @@ use crate::standbys::Standbys;
 use crate::tls::Certificates;
 use crate::{allocator, locale, logging, snapshots, socket, systemd};
 
+/// For any thread that runs commands or loads a snapshot, since loading a function library runs its code.
+pub fn thread_for_lua(name: impl Into<String>) -> std::thread::Builder {
+    std::thread::Builder::new().name(name.into()).stack_size(script::STACK_BYTES)
+}
+
 pub struct Process {
     pub environment: Environment,
     pub sockets: Arc<Sockets>,

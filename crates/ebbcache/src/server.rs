@@ -12,7 +12,7 @@ use crate::acceptor::Acceptor;
 use crate::dialer::Targets;
 use crate::environment::Environment;
 use crate::polling::Polling;
-use crate::process::Process;
+use crate::process::{Process, thread_for_lua};
 use crate::signals::Signals;
 use crate::snapshots::{self, Load};
 use crate::socket::Epoll;
@@ -65,12 +65,9 @@ fn serve(
             thread::Builder::new()
                 .name("save".into())
                 .spawn_scoped(scope, || snapshots::serve_saves(engine, process.backend))?;
-            thread::Builder::new()
-                .name("replica".into())
-                .stack_size(script::STACK_BYTES)
-                .spawn_scoped(scope, || replica::follow_primaries(engine))?;
+            thread_for_lua("replica").spawn_scoped(scope, || replica::follow_primaries(engine))?;
             engine.dial_with(|engine| Box::new(Targets::new(engine)));
-            thread::Builder::new().name("migrate".into()).spawn_scoped(scope, || engine.serve_outbound_calls())?;
+            thread_for_lua("migrate").spawn_scoped(scope, || engine.serve_outbound_calls())?;
             let (addresses, shards, backend) =
                 (process.listeners.lock().addresses(), settings.shards, process.backend.name());
             log::info!("Ready to accept connections on {addresses} (shards: {shards}, io-backend: {backend})");
@@ -79,7 +76,7 @@ fn serve(
                 let load = || {
                     load.run(process.backend).inspect(|()| announce_ready()).inspect_err(|_| process.request_shutdown())
                 };
-                loading = Some(thread::Builder::new().name("load".into()).spawn_scoped(scope, load)?);
+                loading = Some(thread_for_lua("load").spawn_scoped(scope, load)?);
             } else {
                 announce_ready();
             }
@@ -136,11 +133,7 @@ fn start_loops<'s>(
                 polling.wait(&mut worker, wait);
             }
         };
-        thread::Builder::new()
-            .name(format!("shard-{}", home.0))
-            .stack_size(script::STACK_BYTES)
-            .spawn_scoped(scope, run)
-            .context("cannot start a shard")?;
+        thread_for_lua(format!("shard-{}", home.0)).spawn_scoped(scope, run).context("cannot start a shard")?;
     }
     Ok(())
 }

@@ -21,7 +21,7 @@ use settings::{Address, Settings};
 use store::{Outcome, Store};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use crate::process::Process;
+use crate::process::{Process, thread_for_lua};
 use crate::standbys::{Door, Standbys};
 
 /// Between looks at the server: usually, while slots are about to move, and while their commands wait.
@@ -67,8 +67,7 @@ pub fn start(engine: &'static Engine, process: &'static Process) -> Result<Optio
     let ((events, mut inbox), mover) = (unbounded_channel(), Arc::<Mover>::default());
     let handle = Handle { events, may_stop: Arc::default() };
     let (events, keys) = (handle.events.clone(), mover.clone());
-    let thread = std::thread::Builder::new().name("mover".into()).stack_size(script::STACK_BYTES);
-    thread.spawn(move || keys.run(engine, membership, || _ = events.send(Event::Look)))?;
+    thread_for_lua("mover").spawn(move || keys.run(engine, membership, || _ = events.send(Event::Look)))?;
     let events = handle.events.clone();
     runtime.spawn(store.clone().watch(move |version| _ = events.send(Event::Version(version))));
     runtime.spawn(relay::serve(engine, membership));

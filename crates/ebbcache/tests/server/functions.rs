@@ -113,6 +113,25 @@ fn libraries_alone_make_a_snapshot_due_and_outlast_a_restart() {
 }
 
 #[test]
+fn a_library_that_needs_a_deep_stack_loads_on_every_thread() {
+    // Each `?` takes a frame, and together they take more than a thread has by default.
+    const DEEP: &str = "('a'):rep(4e4):find(('a?'):rep(4e4)) redis.register_function('deep', function() return 1 end)";
+    let mut server = start("--shards 2");
+    let mut client = server.client();
+    load(&mut client, "deep", DEEP);
+    // MIGRATE takes the whole transaction to another thread.
+    client.check("MULTI", "+OK");
+    client.call(["FUNCTION", "LOAD", "REPLACE", &format!("#!lua name=deep\n{DEEP}")]);
+    client.run(&format!("MIGRATE 127.0.0.1 {} absent 0 1000", server.port()));
+    client.check("EXEC", r#"[ "deep" +NOKEY ]"#);
+    client.check("SAVE", "+OK");
+    server.signal(Signal::KILL);
+    server.respawn();
+    server.wait_ready();
+    server.client().check("FCALL deep 0", ":1");
+}
+
+#[test]
 fn what_a_library_keeps_counts_as_data_and_is_bounded() {
     let server = start("--shards 2 --maxmemory 64mb --maxmemory-policy allkeys-lru");
     let mut client = server.client();
