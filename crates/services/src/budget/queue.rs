@@ -203,15 +203,13 @@ impl Queue {
         let overdraft = self.pool.overdraft.load(Relaxed);
         // Memory past this is in buffers that are draining, or with clients that will be closed.
         let least = -overdraft / 2;
-        // Unless it is with the waiters, because the room has shrunk since they got it. Then only a loan gets it back, and
-        // may be made out of what loans leave of the overdraft.
-        let is_with_waiters = || {
-            let held_by_all: usize = state.waiters.values().map(|it| it.need.held).sum();
-            loans == state.idle_loans && left + (held_by_all - held) as isize >= least
-        };
-        let is_sound =
-            left >= least || (may_borrow && left + overdraft - (others + total - claim) >= least && is_with_waiters());
-        let is_stuck = loans == state.idle_loans && waited.min(now.saturating_sub(state.moved_at)) > DEADLOCK;
+        // Unless it is with the waiters, because the room has shrunk since they got it. Then only a loan gets it back,
+        // and what loans leave unused of the overdraft covers the excess.
+        let held_by_others = || state.waiters.values().map(|it| it.need.held).sum::<usize>() - held;
+        let (are_all_idle, unlent) = (loans == state.idle_loans, overdraft - (others + total - claim));
+        let is_with_waiters = || are_all_idle && left + held_by_others() as isize >= least;
+        let is_sound = left >= least || (may_borrow && left + unlent >= least && is_with_waiters());
+        let is_stuck = are_all_idle && waited.min(now.saturating_sub(state.moved_at)) > DEADLOCK;
         // One that holds nothing could not end a deadlock by being refused, so it goes ahead.
         match may_borrow && (is_sound || (is_stuck && held <= SMALL)) {
             true if more_claim > room.max(0) => Verdict::Other(Answer::MakeRoom(more_claim as usize)),
@@ -303,5 +301,38 @@ impl Queue {
         state.borrowers.extend((loan.bytes > 0).then_some((loan.place, false)));
         self.pool.loans.fetch_add(loan.bytes - before.bytes, Relaxed);
         self.pool.room.fetch_sub(loan.claim - before.claim, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MB: usize = 1 << 20;
+
+    /// The answer to the oldest of `waiters`, who each hold 1 MB and want another, once data has taken all the room.
+    /// Others hold `draining` MB, and the overdraft is 8 MB.
+    fn answer_to_oldest(waiters: usize, draining: usize) -> Answer {
+        let pool = Arc::<Pool>::default();
+        pool.overdraft.store(8 * MB as isize, Relaxed);
+        pool.used.store(((waiters + draining) * MB) as isize, Relaxed);
+        let (queue, need) = (Queue::new(pool), Need { held: MB, wanted: MB, is_partial: true });
+        let ask = |standing: &mut Standing| {
+            queue.ask(standing, need, Waker::noop().clone(), Duration::ZERO, &mut Reservation::default())
+        };
+        let mut standings = Vec::from_iter((0..waiters).map(|_| Standing::default()));
+        standings.iter_mut().for_each(|standing| assert_eq!(ask(standing), Answer::Wait));
+        let answer = ask(&mut standings[0]);
+        queue.call_waiters(Duration::ZERO);
+        assert_eq!(ask(&mut standings[1]), Answer::Wait, "only one goes ahead at a time");
+        answer
+    }
+
+    #[test]
+    fn waiters_that_hold_the_excess_themselves_get_a_loan_as_far_as_the_overdraft_covers_it() {
+        assert_eq!(answer_to_oldest(7, 0), Answer::Granted);
+        assert_eq!(answer_to_oldest(11, 0), Answer::Granted);
+        assert_eq!(answer_to_oldest(12, 0), Answer::Wait);
+        assert_eq!(answer_to_oldest(2, 5), Answer::Wait, "that memory comes back by itself");
     }
 }
