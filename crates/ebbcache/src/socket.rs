@@ -96,6 +96,7 @@ impl Stream for Socket {
 
     fn receive(&mut self, buffer: &mut Vec<u8>) -> io::Result<Flow> {
         let room = buffer.capacity() - buffer.len();
+        self.receive_buffer.expect(room, &self.socket, &self.shared.limit);
         match rustix::net::recv(&self.socket, spare_capacity(buffer), RecvFlags::empty()) {
             Ok((0, _)) => Ok(Flow::Ended),
             Ok((len, _)) => {

@@ -2,7 +2,7 @@
 //!
 //! The kernel grows a busy socket's buffers to megabytes, and a client that then stalls fills them. Giving every socket
 //! a size would switch that tuning off, and give quiet ones more than they begin with. So a buffer is looked at as bytes
-//! pass through it, and is given a size only once it has outgrown the limit.
+//! pass through it, and is given a size only once it has outgrown the limit, or is about to.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,6 +20,8 @@ const MAX_UNSENT: usize = 4 << 20;
 /// A buffer grows by a few times the bytes that pass through it, so it is looked at well before it can be twice the limit.
 const LOOKS_PER_BUFFER: usize = 8;
 const MAX_BETWEEN_LOOKS: usize = 4 << 20;
+/// During one long read the kernel may grow a buffer by this much, and offer it all to the sender.
+const GROWTH_IN_A_READ: usize = 1 << 20;
 
 pub struct BufferLimit(AtomicUsize);
 
@@ -59,6 +61,20 @@ impl KernelBuffer {
         Self { side, bytes_until_look: (MIN_BUFFER / LOOKS_PER_BUFFER) as u32, fixed_under: 0 }
     }
 
+    /// A read of up to `bytes` is about to be made.
+    ///
+    /// A window that has been offered cannot be taken back. A buffer that shrank below it would drop packets while its
+    /// client waits for memory, and that client would then back off for seconds. So it gets its size before it can grow.
+    #[inline]
+    pub fn expect(&mut self, bytes: usize, socket: &Socket, limit: &BufferLimit) {
+        if bytes > MIN_BUFFER / 2 && self.fixed_under == 0 {
+            let limit = limit.0.load(Relaxed);
+            if bytes > limit / 2 && limit <= GROWTH_IN_A_READ {
+                self.fix(socket, limit);
+            }
+        }
+    }
+
     /// `bytes` have passed through it.
     #[inline]
     pub fn note(&mut self, bytes: usize, socket: &Socket, limit: &BufferLimit) {
@@ -77,12 +93,17 @@ impl KernelBuffer {
             (earlier, _) => earlier as usize != limit,
         };
         if needs_size {
-            self.fixed_under = limit as u32;
-            // The kernel doubles what it is given. Neither call can fail on an open socket.
-            let _ = match self.side {
-                Side::Receive => socket.set_recv_buffer_size(limit / 2),
-                Side::Send => socket.set_send_buffer_size(limit / 2),
-            };
+            self.fix(socket, limit);
         }
+    }
+
+    #[cold]
+    fn fix(&mut self, socket: &Socket, limit: usize) {
+        self.fixed_under = limit as u32;
+        // The kernel doubles what it is given. Neither call can fail on an open socket.
+        let _ = match self.side {
+            Side::Receive => socket.set_recv_buffer_size(limit / 2),
+            Side::Send => socket.set_send_buffer_size(limit / 2),
+        };
     }
 }
