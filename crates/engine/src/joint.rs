@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use commands::admission::{Origin, Room, admit, confirm};
+use commands::replication::effects;
 use commands::{Call, Context, Handler, LongRunHook, Reach, Session, Suspension, waking};
 use keyspace::Keyspace;
 use resp::Urgency;
@@ -40,6 +41,9 @@ pub fn serve(
         let outcome = attempt(runner, connection, call, hook);
         if has_want {
             runner.env().local.meter.end_credit();
+        }
+        if outcome.is_err() {
+            undo_preparation(runner, connection);
         }
         match outcome {
             Err(Error::NeedsMemory(bytes)) => note_want(runner, connection, call, bytes),
@@ -106,6 +110,11 @@ fn prepare_write(
     if let Some((_, reservation)) =
         connection.large_request.as_mut().filter(|_| call.command.is(Flags::ADOPTS) && !is_queued)
     {
+        // Its effect comes first. Were it to wait for that without its loan, the next request would get one and do the same.
+        let keys = runner.keyspace(connection.session.caller());
+        if effects::are_wanted(&keys, call) {
+            effects::prepare(&keys, call)?;
+        }
         // The request is about to count as data.
         reservation.set(0);
         if account.standing.has_loan() {
@@ -128,6 +137,15 @@ fn prepare_write(
     match outcome {
         Err(error) if is_required || matches!(error, Error::Deferred(_)) => Err(error),
         _ => Ok(copy),
+    }
+}
+
+/// A large request that has not been stored is still its connection's, and has no effect to make room for.
+#[cold]
+fn undo_preparation(runner: &Runner, connection: &mut Connection) {
+    if let Some((request, reservation)) = &mut connection.large_request {
+        reservation.set(reservation.bytes().max(request.len()));
+        runner.env().local.working.borrow_mut().set(0);
     }
 }
 

@@ -124,6 +124,26 @@ fn a_full_cache_under_heavy_writes_syncs_the_first_time_within_its_limit() {
 }
 
 #[test]
+fn large_writes_to_a_full_primary_take_turns_for_the_memory_of_their_effects() {
+    for shards in [1, 2] {
+        let primary = start(&format!("--shards {shards} --maxmemory 35mb --maxmemory-policy allkeys-lru"));
+        drop(listen_to(&primary));
+        fill(&mut primary.client(), "old", 400, 100_000);
+        let value = "x".repeat(900_000);
+        std::thread::scope(|scope| {
+            for writer in 0..40 {
+                let (mut client, value) = (primary.client(), &value);
+                scope.spawn(move || {
+                    (0..4).for_each(|key| {
+                        assert_eq!(client.call(["SET", &format!("{writer}:{key}"), value]), Value::ok())
+                    })
+                });
+            }
+        });
+    }
+}
+
+#[test]
 fn a_replica_that_is_too_small_says_so_and_evicts_nothing() {
     let primary = start("--shards 2 --repl-backlog-size 64mb");
     let replica = replica_of(&primary, "--shards 2 --maxmemory 24mb --maxmemory-policy allkeys-lru");
