@@ -40,6 +40,9 @@ fn a_broken_link_resumes_unless_the_backlog_has_moved_on() {
     client.pipeline(["SELECT 3", "SET k 1"].map(words));
     client.check("CLIENT KILL TYPE replica", ":1");
     client.run("INCR k");
+    // That write may still go over the old link.
+    await_field(&primary, "sync_partial_ok", "1");
+    await_field(&replica, "master_link_status", "up");
     assert_copy(&replica, &primary);
     replica.client().check("CLIENT KILL TYPE master", ":1");
     await_field(&primary, "sync_partial_ok", "2");
