@@ -195,7 +195,7 @@ pub(crate) const UNKNOWN_ENTRIES_READ: u64 = u64::MAX;
 /// Stands for the time at which a consumer last got entries, if it never did.
 pub(crate) const NEVER_ACTIVE: i64 = -1;
 /// Versions 11 and 12 know no pending entry without a consumer. So released entries are given one that was last seen at
-/// this time and was never active, as no real one is.
+/// this time and was never active, as no real one is. It lists them in the order of their release.
 pub(crate) const NEVER_SEEN: i64 = 0;
 /// Nor do they know what a stream remembers for `XADD IDMP`. That follows the stream as this auxiliary field, which other
 /// servers pass over, in a file and in a payload alike. The stream announces it by giving its number of groups in 64 bits.

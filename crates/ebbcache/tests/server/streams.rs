@@ -59,6 +59,18 @@ fn they_outlast_copies_restarts_and_promotions() {
 }
 
 #[test]
+fn a_payload_keeps_the_order_of_release() {
+    let server = start("--shards 1");
+    let mut client = server.client();
+    client.pipeline(["XADD s 1-0 a 1", "XADD s 2-0 a 2", "XADD s 3-0 a 3", "XGROUP CREATE s g $"].map(words));
+    client.check("XNACK s g FAIL IDS 3 2-0 3-0 1-0 FORCE", ":3");
+    copy_by_payload(&mut server.client(), "s", &mut client, "restored");
+    let claimed = client.run("XREADGROUP GROUP g ann CLAIM 0 STREAMS restored >");
+    let ids = claimed.items()[0].items()[1].items().iter().map(|entry| entry.items()[0].text());
+    assert_eq!(Vec::from_iter(ids), ["2-0", "3-0", "1-0"]);
+}
+
+#[test]
 #[ignore = "needs redis-server and valkey-server"]
 fn the_peers_load_such_streams_and_redis_hands_them_over() {
     let ours = start("--shards 2");

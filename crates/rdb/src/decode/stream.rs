@@ -140,7 +140,7 @@ fn consumers<'a>(input: &mut impl Source<'a>, revision: u8, group: &mut Group, b
     pending.sort_by_key(|&(id, ..)| id);
     ensure(pending.is_sorted_by(|a, b| a.0 < b.0), "an entry is pending twice")?;
 
-    let mut names = Vec::new();
+    let (mut names, mut released) = (Vec::new(), Vec::new());
     input.repeat(|input| {
         let (name, seen) = (input.string(budget)?, input.millis()?);
         let active = Some(if revision >= 3 { input.millis()? } else { seen }).filter(|&time| time != NEVER_ACTIVE);
@@ -154,6 +154,7 @@ fn consumers<'a>(input: &mut impl Source<'a>, revision: u8, group: &mut Group, b
         input.repeat(|input| {
             let found = pending.binary_search_by_key(&raw_id(input)?, |&(id, ..)| id);
             let index = found.map_err(|_| Fault::Damaged("a consumer has an entry that is not pending"))?;
+            released.extend((!is_real).then_some(pending[index].0));
             ensure(pending[index].2.replace(names.len() - 1).is_none(), "an entry has two consumers")
         })
     })?;
@@ -163,16 +164,17 @@ fn consumers<'a>(input: &mut impl Source<'a>, revision: u8, group: &mut Group, b
             None => group.release(id, delivery.count),
         }
     }
-    if revision < 5 {
-        return Ok(());
-    }
-    // The order in which they were released.
-    input.repeat(|input| {
-        let released = group.pending(raw_id(input)?).filter(|it| it.is_released()).map(|it| (it.id, it.delivery.count));
-        let (id, deliveries) = released.ok_or(Fault::Damaged("an entry is released, but not pending for nobody"))?;
-        group.release(id, deliveries);
-        Ok(())
-    })
+    // They are claimed in the order in which they were released, which Redis lists apart.
+    released.into_iter().try_for_each(|id| release_again(group, id))?;
+    if revision >= 5 { input.repeat(|input| release_again(group, raw_id(input)?)) } else { Ok(()) }
+}
+
+/// Puts a released entry behind the others.
+fn release_again(group: &mut Group, id: StreamId) -> Result<()> {
+    let released = group.pending(id).filter(|pending| pending.is_released());
+    let deliveries = released.ok_or(Fault::Damaged("an entry is released, but not pending for nobody"))?.delivery.count;
+    group.release(id, deliveries);
+    Ok(())
 }
 
 /// Reads what a stream remembers to recognise a repeated `XADD IDMP`.

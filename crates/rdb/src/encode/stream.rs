@@ -121,7 +121,7 @@ fn holder_of_released(group: &Group, out: &mut impl Output) {
     out.string(&name);
     [NEVER_SEEN, NEVER_ACTIVE].into_iter().for_each(|time| out.millis(time));
     out.length(group.released_len() as u64);
-    group.pending_from(StreamId::ZERO).filter(|it| it.is_released()).for_each(|it| out.raw(&raw(it.id)));
+    group.released().into_iter().for_each(|it| out.raw(&raw(it.id)));
 }
 
 fn write_id(id: StreamId, out: &mut impl Output) {

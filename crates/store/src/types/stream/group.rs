@@ -262,6 +262,13 @@ impl Group {
         self.released
     }
 
+    /// In the order in which they were released.
+    pub fn released(&self) -> Vec<&Pending> {
+        let mut released = Vec::from_iter(self.pending.iter().filter(|pending| pending.is_released()));
+        released.sort_unstable_by_key(|pending| pending.turn);
+        released
+    }
+
     /// Returns what was pending under that ID.
     #[inline]
     fn put(&mut self, id: StreamId, consumer: Option<Arc<[u8]>>, delivery: Delivery) -> Option<Pending> {
