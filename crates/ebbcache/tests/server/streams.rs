@@ -76,20 +76,22 @@ fn the_peers_load_such_streams_and_redis_hands_them_over() {
     let ours = start("--shards 2");
     let mut client = ours.client();
     ["a", "b"].into_iter().for_each(|key| _ = populate(&mut client, key));
-    let peers = ["redis-server", "valkey-server"].map(|it| Server::start(it, words("--repl-diskless-sync-delay 0")));
-    for peer in &peers {
+    let start_peer = |program| Server::start(program, words("--repl-diskless-sync-delay 0"));
+    for peer in &["redis-server", "valkey-server"].map(start_peer) {
         follow(peer, &ours);
         assert_copy(peer, &ours);
         peer.client().check("REPLICAOF NO ONE", "+OK");
         copy_by_payload(&mut client, "a", &mut peer.client(), "restored");
         peer.client().check("XAUTOCLAIM restored g bob 1000000 0 JUSTID", r#"[ "0-0" [ "2-0" ] [ ] ]"#);
     }
-    let synced = populate(&mut peers[0].client(), "synced");
-    follow(&ours, &peers[0]);
-    catch_up(&ours, &peers[0]);
-    let streamed = populate(&mut peers[0].client(), "streamed");
-    send_messages(&mut peers[0].client(), "streamed");
-    catch_up(&ours, &peers[0]);
+    // One that shares no history with ours, or there would be no full sync.
+    let redis = start_peer("redis-server");
+    let synced = populate(&mut redis.client(), "synced");
+    follow(&ours, &redis);
+    catch_up(&ours, &redis);
+    let streamed = populate(&mut redis.client(), "streamed");
+    send_messages(&mut redis.client(), "streamed");
+    catch_up(&ours, &redis);
     client.check("REPLICAOF NO ONE", "+OK");
     assert_kept(&mut client, "synced", &synced);
     assert_kept(&mut client, "streamed", &streamed);
