@@ -72,8 +72,10 @@ pub fn allocation_size(size: usize) -> usize {
     }
 }
 
-/// Whether an allocation that has grown to `size` should take no more items of `item` bytes: another would pass `limit`,
-/// or this is the size of the allocator's that such items fill best. Each allocation costs `overhead` besides.
+/// Whether an allocation that has grown to `size` should take no more items of `item` bytes.
+///
+/// That is so if another would pass `limit`. From half of `limit` on, it is also so if another needs a larger size class,
+/// and no larger class would waste a smaller share. Waste is the room left over, and `overhead` for each allocation.
 pub(crate) fn is_best_filled(size: usize, item: usize, limit: usize, overhead: usize) -> bool {
     let capacity = allocation_size(size);
     if size + item > limit || size + item <= capacity || 2 * capacity < limit {

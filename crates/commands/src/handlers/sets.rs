@@ -105,8 +105,11 @@ fn smove(cx: &mut Context, mut args: Args) -> Result<()> {
         Some(set) if source == target => set.contains(member),
         Some(_) => {
             cx.keys.peek::<Set>(target)?;
-            remove(cx, source, std::iter::once(member))? > 0
-                && add(cx, target, std::iter::once(member)).map(|_| true)?
+            let was_removed = remove(cx, source, std::iter::once(member))? > 0;
+            if was_removed {
+                add(cx, target, std::iter::once(member))?;
+            }
+            was_removed
         }
     };
     cx.reply.flag(is_member);

@@ -51,7 +51,7 @@ pub struct Command {
     pub has_one_key: bool,
     /// Whether each of its keys needs nothing but its own shard.
     pub separates: bool,
-    /// Whether, given all shards, it needs nothing more than one that separates does, unless it blocks.
+    /// Whether a single shard may run it with no joint step: it needs no session, and changes nothing but its keys.
     pub is_simple: bool,
     /// Whether its reply holds stored data, and so may be long.
     pub returns_data: bool,
