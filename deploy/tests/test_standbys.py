@@ -9,9 +9,11 @@ import contextlib
 import os
 import random
 import signal
+import statistics
 import subprocess
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
@@ -141,7 +143,7 @@ CRASHES = {
 
 
 def undergo(release, name):
-    """Returns each client's longest pause."""
+    """Returns each client's longest pause, and its counts of failed commands and of lost writes."""
     roles(release)
     with never_two_primaries(release), writing(release) as histories:
         # The start of the clients may have held up a standby for long enough to be struck.
@@ -159,7 +161,7 @@ def undergo(release, name):
         assert successor.name != primary.name
     else:
         assert not failures and not any(lost.values())
-    return pauses
+    return {writer: (pauses[writer], len(history.failures), lost[writer]) for writer, history in histories.items()}
 
 
 @pytest.fixture(scope="module")
@@ -179,19 +181,23 @@ def test_the_cache_stays_warm_through(cache, name):
 
 @pytest.mark.skipif("EVENTS" not in os.environ, reason="it takes long")
 def test_random_events(cache):
-    pauses, problems = collections.defaultdict(list), []
+    outcomes, problems = collections.defaultdict(list), []
     seed = int(os.environ.get("SEED", random.getrandbits(32)))
     print(f"\nSEED={seed}")
     for name in random.Random(seed).choices([*GENTLE | CRASHES], k=int(os.environ["EVENTS"])):
         try:
-            for writer, pause in undergo(cache, name).items():
-                pauses[name, writer].append(pause)
-        except AssertionError:
+            for writer, outcome in undergo(cache, name).items():
+                outcomes[name, writer].append(outcome)
+        except (AssertionError, OSError, redis.RedisError):
             problems.append(name)
             print(f"\n{name}: {traceback.format_exc()}{cache.logs()}")
             warm_up(cache)
-    for (name, writer), all in sorted(pauses.items()):
-        print(f"{name}, {writer}: {len(all)} times, median {sorted(all)[len(all) // 2]} s, longest {max(all)} s")
+    for (name, writer), all in sorted(outcomes.items()):
+        pauses, failed, lost = zip(*all, strict=True)
+        print(
+            f"{name}, {writer}: {len(all)} times, {sum(failed)} failed, {sum(lost)} lost,",
+            f"median pause {statistics.median_high(pauses)} s, longest {max(pauses)} s",
+        )
     assert not problems
 
 
@@ -315,6 +321,14 @@ def test_a_full_cache_grows_and_shrinks_to_64_mib_with_its_hottest_keys(release)
     release.kubectl("delete", "pod", standby.name, "--wait=false")
     for turn in range(4):
         fill(client, 64 << 20, f"flood:{turn}")
+    roles(release)
+
+    def write_large(number):
+        client.set(f"large:{number}", "x" * (100_000 * (1 + number % 10)))
+        client.get(f"large:{number - 20}")
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(write_large, range(1000)))
     roles(release)
     assert [pod.status["restartCount"] for pod in release.pods()] == [0, 0]
 
