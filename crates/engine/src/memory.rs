@@ -7,7 +7,7 @@ use commands::TABLE;
 use commands::admission::refuse;
 use resp::{Parser, Reservation};
 use services::Env;
-use services::budget::{Answer, Budget, Need, SMALL};
+use services::budget::{Answer, Budget, Need, SMALL, Way};
 use services::error::{Cause, Error, Result};
 use services::spec::Flags;
 use services::stats::Stat;
@@ -29,6 +29,7 @@ const SENT_BETWEEN_LOOKS: usize = 256 << 10;
 /// Asks the queue for `wanted` bytes, and evicts if that is what it takes.
 fn ask(runner: &mut Runner, connection: &mut Connection, need: Need, eviction: &Eviction) -> Result<Reservation> {
     let (queue, mut grant) = (&runner.services().budget.queue, runner.env().local.reservation());
+    let mut need = Need { holds_requests: connection.holds_requests(), ..need };
     loop {
         let (standing, waker) = (&mut connection.account.standing, connection.session.client.clone().into());
         let was_waiting = standing.is_waiting();
@@ -42,6 +43,7 @@ fn ask(runner: &mut Runner, connection: &mut Connection, need: Need, eviction: &
                 Err(Error::Deferred(Cause::Memory))
             }
             Answer::MakeRoom(bytes) => evict(runner, bytes, standing.claim(), eviction),
+            Answer::MakeWay(bytes) => make_way(runner, bytes, eviction).map(|way| need.way = way),
             Answer::Refused => Err(Error::OutOfMemory),
         };
         if let Err(Error::OutOfMemory) = outcome {
@@ -61,6 +63,22 @@ fn evict(runner: &mut Runner, bytes: usize, claimed: usize, eviction: &Eviction)
         reclaim::make_room(runner, bytes, &eviction.spared)
     } else {
         Err(if has_garbage() { Error::Deferred(Cause::Eviction) } else { Error::OutOfMemory })
+    }
+}
+
+/// Makes `bytes` of room for the requests of all waiters, whatever the limits of the one that is asking.
+fn make_way(runner: &mut Runner, bytes: usize, own: &Eviction) -> Result<Way> {
+    let (policy, allowed) = (runner.settings().maxmemory_policy, runner.services().budget.allowed());
+    let (outcome, otherwise) = if policy == Policy::NoEviction || policy.is_volatile() {
+        let eviction = Eviction { most: usize::MAX, later: 0, spared: own.spared.clone(), ..*own };
+        (evict(runner, bytes, 0, &eviction), Way::Blocked)
+    } else {
+        (reclaim::make_room(runner, bytes.min(allowed), &own.spared), Way::Emptied)
+    };
+    match outcome {
+        Ok(()) if bytes <= allowed => Ok(Way::Open),
+        Ok(()) | Err(Error::OutOfMemory) => Ok(otherwise),
+        Err(error) => Err(error),
     }
 }
 
@@ -92,7 +110,8 @@ pub fn obtain(runner: &mut Runner, connection: &mut Connection, input: usize) ->
     if wanted > budget.ceiling() || want.attempts == MAX_ATTEMPTS {
         return Err(Error::OutOfMemory);
     }
-    let outcome = ask(runner, connection, Need { held, wanted, is_partial: want.is_partial }, &want.eviction);
+    let outcome =
+        ask(runner, connection, Need { held, wanted, is_partial: want.is_partial, ..Need::default() }, &want.eviction);
     want.granted = if outcome.is_ok() { wanted } else { 0 };
     let reply = connection.account.want.insert(want).reply;
     runner.env().local.meter.begin_credit(outcome?);
@@ -125,7 +144,7 @@ fn extend_input(runner: &mut Runner, connection: &mut Connection, shortfall: Sho
         Eviction { most: usize::MAX, later: shortfall.whole - wanted + copy, ..Eviction::default() }
     });
     let is_hopeless = wanted > budget.ceiling();
-    let need = Need { held, wanted, is_partial: true };
+    let need = Need { held, wanted, is_partial: true, ..Need::default() };
     let outcome = if is_hopeless { Err(Error::OutOfMemory) } else { ask(runner, connection, need, &eviction) };
     let outcome = match outcome {
         // A short request is always read. If it is part of a long transaction, nothing else would ever free that.

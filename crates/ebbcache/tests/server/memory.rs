@@ -55,6 +55,27 @@ fn many_writers_are_never_refused_and_never_overshoot() {
 }
 
 #[test]
+fn a_herd_of_long_requests_that_began_in_an_empty_cache_is_served() {
+    let value = vec![b'x'; 12 * MB];
+    for shards in [1, 2] {
+        let server = start(&format!("--shards {shards} --maxmemory 256mb --maxmemory-policy allkeys-lru"));
+        let halfway = std::sync::Barrier::new(48);
+        std::thread::scope(|scope| {
+            for writer in 0..48 {
+                let (mut client, halfway) = (server.client(), &halfway);
+                let request = encode([b"SET", format!("key:{writer}").as_bytes(), &value]);
+                scope.spawn(move || {
+                    client.send_raw(&request[..MB]);
+                    halfway.wait();
+                    client.send_raw(&request[MB..]);
+                    assert_eq!(client.read(), testkit::Value::ok());
+                });
+            }
+        });
+    }
+}
+
+#[test]
 fn a_value_larger_than_a_slice_fits_and_stays() {
     for policy in ["noeviction", "allkeys-lru"] {
         let (_server, mut client, _) = start_limited(&format!("--shards 8 --maxmemory-policy {policy}"));

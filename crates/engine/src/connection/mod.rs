@@ -326,7 +326,7 @@ impl Connection {
     pub fn look_at_socket(&mut self, uptime: Duration) {
         let account = &mut self.account;
         let (has_sent, before) = (std::mem::take(&mut account.sent_since_look) > 0, account.kernel);
-        if has_sent || before > 0 || self.is_stream_full {
+        if has_sent || before > 0 || self.is_stream_full || self.is_input_held {
             account.kernel = self.stream.kernel_bytes();
         }
         if account.kernel < before && self.is_stream_full {
@@ -348,6 +348,11 @@ impl Connection {
         let request = self.large_request.as_ref().map_or(0, |(_, reservation)| reservation.bytes());
         self.input.reserved() + request + self.reply.heap_bytes() + self.unsent() - self.reply.own_len()
             + self.extra_bytes()
+    }
+
+    /// Whether it holds that for requests, and not for replies that its client has yet to read.
+    pub fn holds_requests(&self) -> bool {
+        self.queued.is_empty() && !self.is_stream_full
     }
 
     #[inline]

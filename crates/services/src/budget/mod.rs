@@ -20,7 +20,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use pool::Pool;
 pub use pool::{LoopMeter, SMALL};
-pub use queue::{Answer, Need, Queue, Standing};
+pub use queue::{Answer, Need, Queue, Standing, Way};
 use resp::Urgency;
 use settings::Settings;
 use store::Policy;

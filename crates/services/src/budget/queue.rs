@@ -6,6 +6,9 @@
 //!
 //! Others may borrow what the overdraft has left. Should all borrowers come to wait for more, the one with the oldest
 //! loan goes on as if it were alone.
+//!
+//! Waiters may hold long requests that they began to read while the cache had room. Each that goes ahead leaves its bytes
+//! as data, and so uses up the overdraft. Data then *makes way* for the rest, as it would have to once they were stored.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,13 +32,27 @@ const DEADLOCK: Duration = Duration::from_secs(8);
 /// How many waiters that cannot go ahead are looked past.
 const LOOKAHEAD: usize = 32;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Need {
     /// What the client has reserved already.
     pub held: usize,
+    /// That is for requests, which are likely to become data, and not for unread replies.
+    pub holds_requests: bool,
     pub wanted: usize,
     /// It will need more before it gives any back.
     pub is_partial: bool,
+    pub way: Way,
+}
+
+/// What has come of [`Answer::MakeWay`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Way {
+    #[default]
+    Open,
+    /// There is no data left, but what the client stores can make way in its turn.
+    Emptied,
+    /// The policy spares too much of the data.
+    Blocked,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +62,8 @@ pub enum Answer {
     Wait,
     /// It is the client's turn, and it can go ahead once data has this much room.
     MakeRoom(usize),
+    /// The same, but the room is for the requests of all waiters.
+    MakeWay(usize),
     Refused,
 }
 
@@ -107,6 +126,10 @@ struct State {
 }
 
 impl State {
+    fn in_requests(&self) -> usize {
+        self.waiters.values().filter(|it| it.need.holds_requests).map(|it| it.need.held).sum()
+    }
+
     fn set_idle(&mut self, loan: Loan, is_idle: bool) {
         if loan.bytes > 0 {
             self.idle_loans += if is_idle { loan.bytes } else { -loan.bytes };
@@ -177,7 +200,7 @@ impl Queue {
     }
 
     fn judge(&self, state: &State, waiter: &Waiter, is_first: bool, free: isize, now: Duration) -> Verdict {
-        let (Need { held, wanted, is_partial }, before) = (waiter.need, waiter.loan);
+        let (Need { held, wanted, way, .. }, before) = (waiter.need, waiter.loan);
         let (total, wanted) = (before.bytes.max((held + wanted) as isize), wanted as isize);
         if free - wanted >= self.pool.floor(held + wanted as usize, Urgency::CanWait) {
             return Verdict::Fits;
@@ -185,19 +208,8 @@ impl Queue {
         let (loans, waited) = (self.pool.loans.load(Relaxed), now.saturating_sub(waiter.since));
         let others = loans - before.bytes;
         let claim = before.claim.max(others + total - self.lendable());
-        let fits_beside = || others + total * if is_partial { GROWTH } else { 1 } <= self.lendable() + before.claim;
-        let may_borrow = match state.borrowers.first_key_value() {
-            None => is_first,
-            Some((&oldest, _)) if oldest == before.place => claim == before.claim || loans == state.idle_loans,
-            Some(_) if before.bytes > 0 => fits_beside(),
-            // The oldest borrower is waiting for more.
-            Some((_, true)) => false,
-            Some((_, false)) => {
-                let is_starving =
-                    |first: &Waiter| now.saturating_sub(first.since) > STARVING && !self.may_share(first, now);
-                (is_first || !state.waiters.values().next().is_some_and(is_starving)) && self.may_share(waiter, now)
-            }
-        };
+        let loan = Loan { bytes: total, claim, ..before };
+        let may_borrow = self.may_borrow(state, waiter, loan, is_first, now);
         let (more_claim, room) = (claim - before.claim, self.pool.room.load(Relaxed));
         let left = free + (total - before.bytes) - wanted - more_claim.min(room.max(0));
         let overdraft = self.pool.overdraft.load(Relaxed);
@@ -209,19 +221,46 @@ impl Queue {
         let (are_all_idle, unlent) = (loans == state.idle_loans, overdraft - (others + total - claim));
         let is_with_waiters = || are_all_idle && left + held_by_others() as isize >= least;
         let is_sound = left >= least || (may_borrow && left + unlent >= least && is_with_waiters());
-        let is_stuck = are_all_idle && waited.min(now.saturating_sub(state.moved_at)) > DEADLOCK;
+        // Past that, data makes way for the waiters' requests, if they are enough to explain the excess.
+        let sound_room = room + least - left;
+        let is_crowded_out =
+            may_borrow && !is_sound && (1..=state.in_requests() as isize + more_claim).contains(&sound_room);
+        if is_crowded_out && way == Way::Open {
+            return Verdict::Other(Answer::MakeWay(sound_room as usize));
+        }
+        let is_sound = is_sound || (is_crowded_out && way == Way::Emptied && wanted <= overdraft / 2);
+        let is_stuck = is_crowded_out || (are_all_idle && waited.min(now.saturating_sub(state.moved_at)) > DEADLOCK);
         // One that holds nothing could not end a deadlock by being refused, so it goes ahead.
         match may_borrow && (is_sound || (is_stuck && held <= SMALL)) {
             true if more_claim > room.max(0) => Verdict::Other(Answer::MakeRoom(more_claim as usize)),
-            true => Verdict::Lend(Loan { bytes: total, claim, ..before }),
+            true => Verdict::Lend(loan),
             false if is_stuck && held > SMALL => Verdict::Other(Answer::Refused),
             false => Verdict::Other(Answer::Wait),
         }
     }
 
+    /// Whether it is the waiter's turn to have this loan, beside those that are out.
+    fn may_borrow(&self, state: &State, waiter: &Waiter, loan: Loan, is_first: bool, now: Duration) -> bool {
+        let (before, loans) = (waiter.loan, self.pool.loans.load(Relaxed));
+        let growth = if waiter.need.is_partial { GROWTH } else { 1 };
+        let fits_beside = || loans - before.bytes + loan.bytes * growth <= self.lendable() + before.claim;
+        match state.borrowers.first_key_value() {
+            None => is_first,
+            Some((&oldest, _)) if oldest == before.place => loan.claim == before.claim || loans == state.idle_loans,
+            Some(_) if before.bytes > 0 => fits_beside(),
+            // The oldest borrower is waiting for more.
+            Some((_, true)) => false,
+            Some((_, false)) => {
+                let is_starving =
+                    |first: &Waiter| now.saturating_sub(first.since) > STARVING && !self.may_share(first, now);
+                (is_first || !state.waiters.values().next().is_some_and(is_starving)) && self.may_share(waiter, now)
+            }
+        }
+    }
+
     /// Whether a new loan for the waiter fits beside those that are out.
     fn may_share(&self, waiter: &Waiter, now: Duration) -> bool {
-        let Need { held, wanted, is_partial } = waiter.need;
+        let Need { held, wanted, is_partial, .. } = waiter.need;
         let total = (held + wanted) as isize * if is_partial || held > SMALL { GROWTH } else { 1 };
         let shared = self.lendable() / if now.saturating_sub(waiter.since) < PATIENCE { 2 } else { 1 };
         self.pool.loans.load(Relaxed) + total <= shared
@@ -247,7 +286,9 @@ impl Queue {
             match self.judge(&state, waiter, index == 0, free, now) {
                 Verdict::Fits => free -= waiter.need.wanted as isize,
                 // The next is judged once this one has taken its loan.
-                Verdict::Lend(_) | Verdict::Other(Answer::MakeRoom(_) | Answer::Refused) if may_lend => {
+                Verdict::Lend(_) | Verdict::Other(Answer::MakeRoom(_) | Answer::MakeWay(_) | Answer::Refused)
+                    if may_lend =>
+                {
                     may_lend = false
                 }
                 // A borrower that wants more may be anywhere in the queue.
@@ -313,10 +354,14 @@ mod tests {
     /// The answer to the oldest of `waiters`, who each hold 1 MB and want another, once data has taken all the room.
     /// Others hold `draining` MB, and the overdraft is 8 MB.
     fn answer_to_oldest(waiters: usize, draining: usize) -> Answer {
+        answer_to(Need::default(), waiters, draining)
+    }
+
+    fn answer_to(kind: Need, waiters: usize, draining: usize) -> Answer {
         let pool = Arc::<Pool>::default();
         pool.overdraft.store(8 * MB as isize, Relaxed);
         pool.used.store(((waiters + draining) * MB) as isize, Relaxed);
-        let (queue, need) = (Queue::new(pool), Need { held: MB, wanted: MB, is_partial: true });
+        let (queue, need) = (Queue::new(pool), Need { held: MB, wanted: MB, is_partial: true, ..kind });
         let ask = |standing: &mut Standing| {
             queue.ask(standing, need, Waker::noop().clone(), Duration::ZERO, &mut Reservation::default())
         };
@@ -334,5 +379,15 @@ mod tests {
         assert_eq!(answer_to_oldest(11, 0), Answer::Granted);
         assert_eq!(answer_to_oldest(12, 0), Answer::Wait);
         assert_eq!(answer_to_oldest(2, 5), Answer::Wait, "that memory comes back by itself");
+    }
+
+    #[test]
+    fn data_makes_way_for_the_requests_of_waiters_and_for_nothing_else() {
+        let writer = Need { holds_requests: true, ..Need::default() };
+        assert_eq!(answer_to(writer, 30, 0), Answer::MakeWay(25 * MB));
+        assert_eq!(answer_to(Need { way: Way::Emptied, ..writer }, 30, 0), Answer::Granted);
+        assert_eq!(answer_to(Need { way: Way::Blocked, ..writer }, 30, 0), Answer::Refused);
+        assert_eq!(answer_to(writer, 30, 20), Answer::Wait);
+        assert_eq!(answer_to_oldest(30, 0), Answer::Wait);
     }
 }
