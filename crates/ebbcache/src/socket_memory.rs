@@ -20,8 +20,12 @@ const MAX_UNSENT: usize = 4 << 20;
 /// A buffer grows by a few times the bytes that pass through it, so it is looked at well before it can be twice the limit.
 const LOOKS_PER_BUFFER: usize = 8;
 const MAX_BETWEEN_LOOKS: usize = 4 << 20;
-/// During one long read the kernel may grow a buffer by this much, and offer it all to the sender.
-const GROWTH_IN_A_READ: usize = 1 << 20;
+const LONG_READ: usize = 64 << 10;
+
+/// How far the kernel may grow a receive buffer during one long read: a few times what was read, and 16 segments.
+fn most_after_a_read(size: usize) -> usize {
+    4 * size + (2 << 20)
+}
 
 pub struct BufferLimit(AtomicUsize);
 
@@ -67,9 +71,9 @@ impl KernelBuffer {
     /// client waits for memory, and that client would then back off for seconds. So it gets its size before it can grow.
     #[inline]
     pub fn expect(&mut self, bytes: usize, socket: &Socket, limit: &BufferLimit) {
-        if bytes > MIN_BUFFER / 2 && self.fixed_under == 0 {
+        if bytes > LONG_READ && self.fixed_under == 0 {
             let limit = limit.0.load(Relaxed);
-            if bytes > limit / 2 && limit <= GROWTH_IN_A_READ {
+            if limit < MAX_BUFFER && socket.recv_buffer_size().is_ok_and(|size| most_after_a_read(size) > limit) {
                 self.fix(socket, limit);
             }
         }
