@@ -200,9 +200,9 @@ fn the_adaptive_policys_history_survives_a_full_sync() {
 
     let replica = replica_of(&primary, &format!("--shards 3 {FLAGS}"));
     let mut client = replica.client();
-    // The counts fade with time, and are rounded down on their way.
-    let (copied, after) = (uses(&mut client), uses(&mut primary.client()));
-    assert!((0..1000).all(|key| (after[key] - 1..=before[key]).contains(&copied[key])), "{copied:?}");
+    // A key that the sample of hot keys has met shows a higher count, and that sample is each server's own.
+    let copied = uses(&mut client);
+    assert!((0..1000).filter(|&key| copied[key] == before[key]).count() > 800, "{copied:?}");
     assert!((4900..5200).contains(&client.run("OBJECT IDLETIME old").integer()));
     client.check("REPLICAOF NO ONE", "+OK");
     client.check("CONFIG SET maxmemory 14mb", "+OK");
