@@ -190,8 +190,10 @@ impl Large {
     fn edit<T>(&mut self, min_len: usize, change: impl FnOnce(&mut [u8]) -> T) -> T {
         let mut bytes = Vec::from(BytesMut::from(std::mem::take(&mut self.bytes)));
         if min_len > bytes.capacity() {
-            // An eighth of slack keeps appends amortised O(1) without doubling the memory.
-            bytes.reserve_exact(min_len.max(bytes.len() + bytes.len() / 8) - bytes.len());
+            // Filling its allocation moves nothing. Past that, an eighth of slack keeps appends amortised O(1)
+            // without doubling the memory.
+            let slack = if min_len <= allocation_size(bytes.capacity()) { 0 } else { bytes.len() / 8 };
+            bytes.reserve_exact(allocation_size(min_len.max(bytes.len() + slack)) - bytes.len());
         }
         bytes.resize(min_len.max(bytes.len()), 0);
         let result = change(&mut bytes);
@@ -249,5 +251,22 @@ impl Object for Large {
             *self = Self::from(self.bytes.to_vec());
         }
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn appends_fill_the_allocation_before_they_take_more_memory() {
+        let mut large = Large::from(vec![1; 127_000]);
+        let before = large.heap_bytes();
+        for len in (127_008..=128 << 10).step_by(8) {
+            large.edit(len, |_| ());
+            assert_eq!((large.bytes.len(), large.heap_bytes()), (len, before));
+        }
+        large.edit((128 << 10) + 1, |_| ());
+        assert!(large.capacity >= (128 << 10) / 8 * 9);
     }
 }
