@@ -123,6 +123,10 @@ impl Trial<'_> {
         let most = if self.uses_up_data() { tape.operations() } else { usize::MAX };
         let first = if self.case.effect == Effect::Consumes { most } else { 1 };
         let mut player = Player { driver: self.cell.connect(running, tape)?, operations: first };
+        if !self.uses_up_data() {
+            // What only the first call pays, such as building an index, must not shorten the runs.
+            self.play(running, &mut player)?;
+        }
         loop {
             let spent = self.play(running, &mut player)?.max(Duration::from_micros(1));
             let fitting = (player.operations as f64 * self.length.div_duration_f64(spent)) as usize;
